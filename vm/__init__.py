@@ -1,0 +1,1 @@
+"""Virtual metrology: estimate every wafer's measurement from tool sensors."""

@@ -1,0 +1,72 @@
+"""What ingest makes of the input files. None of it depends on a cut-off."""
+
+from vm.schemas.table import TIME, Table, column, finite, one_of
+
+RUNS = Table(
+    "runs",
+    "A run's features. A trace that paused has a row for each pause, summarising its samples until then. "
+    "Feature columns, named sensor|step|statistic, follow the fixed ones.",
+    {
+        "run_id": column("str", "Stable, even when the trace is corrected."),
+        "key": column("str", "The values of the key columns."),
+        "started_at": column(TIME, "The first sample."),
+        "ended_at": column(TIME, "The last sample that this row summarises."),
+        "ready_at": column(TIME, "When the trace had been quiet long enough to be estimated."),
+        "route": column("str", "The tool column's values in order of first visit; empty without one."),
+        "context": column("str", "The values of the context columns."),
+        "lot": column("str", "Empty without a lot column."),
+        "samples": column("int64", "Distinct samples summarised."),
+        "sources": column("str", "The files that hold the run."),
+        "ingested_at": column(TIME, "When the row was stored."),
+    },
+    key=("run_id", "ended_at"),
+    week_of="started_at",
+)
+
+MEASUREMENTS = Table(
+    "measurements",
+    "One value per wafer, name and measuring. A re-measurement is a further row.",
+    {
+        "measurement_id": column("str", "Stable while the value and its time are."),
+        "run_id": column("str", "The run it belongs to; null while none matches.", nullable=True),
+        "key": column("str", "The values by which it is joined to a run."),
+        "role": column(
+            "str", "Estimated, or measured upstream and used as an input.", one_of("target", "input")
+        ),
+        "target": column("str", "The name of what was measured."),
+        "value": column("float64", "Over several sites: their mean, spread or range.", finite()),
+        "sites": column("int64", "How many sites were measured."),
+        "measured_at": column(TIME, "As the file gives it.", nullable=True),
+        "available_at": column(TIME, "measured_at, or else the run's end plus the delay.", nullable=True),
+        "sequence": column("int64", "Among a run's results for one target, the highest is the latest."),
+        "source": column("str", "The file that holds it."),
+        "ingested_at": column(TIME, "When the row was stored."),
+    },
+    key=("measurement_id",),
+)
+
+MAINTENANCE = Table(
+    "maintenance",
+    "The maintenance log.",
+    {
+        "tool": column("str", "A value of the tool column; empty for all tools."),
+        "done_at": column(TIME, "When the work was done."),
+        "source": column("str", "The file that holds it."),
+    },
+    key=("tool", "done_at", "source"),
+)
+
+QUARANTINE = Table(
+    "quarantine",
+    "Input that was set aside, and why.",
+    {
+        "kind": column("str", "What was set aside.", one_of("file", "row", "run", "measurement")),
+        "source": column("str", "The file that holds it."),
+        "key": column("str", "The wafer, where one is known."),
+        "target": column("str", "For a measurement, what was measured."),
+        "reason": column("str", "The cause and the remedy."),
+        "count": column("int64", "How many files, rows, runs or measurements the entry stands for."),
+        "found_at": column(TIME, "When it was set aside."),
+    },
+    key=("kind", "source", "key", "target", "reason"),
+)

@@ -1,0 +1,31 @@
+"""How several values share one text cell, and how feature columns are named."""
+
+from typing import NamedTuple
+
+# Joins the values of a key, context or route. No export contains this control character.
+SEPARATOR = "\x1f"
+
+
+def shown(joined: str) -> str:
+    """A key, context or route as people read it."""
+    return joined.replace(SEPARATOR, " / ")
+
+
+class Feature(NamedTuple):
+    """One input column of the runs table, named `sensor|step|statistic`.
+
+    A summary file's number has the statistic `value`, and text has `category`. A step's `duration` has
+    no sensor. Only the sensor may contain the bar.
+    """
+
+    sensor: str
+    step: str
+    statistic: str
+
+    @classmethod
+    def parse(cls, name: str) -> "Feature":
+        return cls(*name.rsplit("|", 2))
+
+    @property
+    def name(self) -> str:
+        return "|".join(self)
