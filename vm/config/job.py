@@ -55,8 +55,8 @@ class Config(Inputs):
     """One process step."""
 
     name: str = Field(min_length=1)
-    views: dict[str, Names] = {}
-    specs: dict[str, Spec] = {}
+    views: dict[str, Names] = Field(default_factory=dict)
+    specs: dict[str, Spec] = Field(default_factory=dict)
     model: Model = Model()
     schedule: Schedule = Schedule()
     dask: Dask | None = None

@@ -1,6 +1,7 @@
 """The sections that say where the input files are and how to read them."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -43,6 +44,6 @@ class Inputs(Section):
     """All that decides how files become runs and measurements."""
 
     timezone: Zone = "UTC"
-    store: Location = Field(default="store")
+    store: Location = Path("store")
     sensors: Sensors
     metrology: Metrology

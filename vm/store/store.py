@@ -28,6 +28,11 @@ class Store:
     Without a `root` it lives in memory alone. To commit, get it from `writing`.
     """
 
+    state: dict[str, Any]
+    _commit: int
+    _files: dict[str, str]
+    _saved_state: str
+
     def __init__(self, root: Path | None = None) -> None:
         self.root = root
         self._staged: dict[str, pd.DataFrame | bytes] = {}
@@ -126,9 +131,9 @@ class Store:
                 f"{self.root} has store format {manifest.get('format')}, and this release reads "
                 f"{FORMAT_VERSION}. Upgrade vm, or point `store` at another folder."
             )
-        self.state: dict[str, Any] = manifest["state"]
-        self._commit: int = manifest["commit"]
-        self._files: dict[str, str] = manifest["files"]
+        self.state = manifest["state"]
+        self._commit = manifest["commit"]
+        self._files = manifest["files"]
         self._saved_state = json.dumps(self.state)
 
     def _catch_up(self, error: FileNotFoundError) -> None:
