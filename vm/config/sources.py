@@ -1,18 +1,90 @@
 """The sections that say where the input files are and how to read them."""
 
+import codecs
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from vm.config.fields import Duration, Location, Locations, Names, Section, Zone
 
 
-class Sensors(Section):
+def _paired(value: object) -> object:
+    """A column named alike on both sides needs no table."""
+    names = [value] if isinstance(value, str) else value
+    return {str(name): name for name in names} if isinstance(names, list | tuple) else names
+
+
+def _as_texts(value: object) -> object:
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+
+
+class Limits(Section):
+    """The readings that are physically possible."""
+
+    lower: float = float("-inf")
+    upper: float = float("inf")
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if not self.lower < self.upper:
+            raise ValueError("lower must be below upper")
+        return self
+
+
+class Long(Section):
+    """The two columns of a table that has a row per sensor or per measured parameter."""
+
+    name: str
+    value: str
+
+
+class Source(Section):
+    """Some files, and how their cells are written."""
+
+    path: Locations = Field(min_length=1)
+    timezone: Zone | None = None
+    time_format: str | None = None
+    encoding: str = "utf-8"
+    separator: str | None = Field(default=None, pattern=r"^[\t -~]$")
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    only: dict[str, Patterns] = Field(default_factory=dict)
+    skip: dict[str, Patterns] = Field(default_factory=dict)
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+            return codecs.lookup(name).name
+        except LookupError as error:
+            raise ValueError(f'{name!r} is not an encoding; use a name like "cp1252" or "utf-16"') from error
+
+    @field_validator("time_format")
+    @classmethod
+    def _is_known_format(cls, text: str | None) -> str | None:
+        if text is None or "%" in text or text in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel"):
+            return text
+        raise ValueError('write it like "%d/%m/%Y %H:%M:%S", or as "epoch_s", "epoch_ms" or "excel"')
+
+
+class Readings(Source):
+    """Files that hold numbers."""
+
+    long: Long | None = None
+    missing: tuple[float | str, ...] = (-9999.0,)
+    limits: dict[str, Limits] = Field(default_factory=dict)
+
+
+class Sensors(Readings):
     """The FDC files."""
 
-    path: Locations
     layout: Literal["trace", "summary"] = "trace"
     key: Names = Field(min_length=1)
     time: str
@@ -24,20 +96,87 @@ class Sensors(Section):
     quiet: Duration = timedelta(minutes=5)
     pass_gap: Duration = timedelta(hours=12)
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.time in self.key:
+            raise ValueError("the time column cannot be part of the key; pass_gap tells passes apart")
+        return self
 
-class Metrology(Section):
+
+class Measured(Readings):
+    """Files of measurements. `key` pairs columns of the sensor files with their names here."""
+
+    key: Pairs = Field(default_factory=dict)
+    time: str | None = None
+    site: Names = ()
+    min_sites: int = Field(default=1, ge=1)
+    spread: Names = ()
+    range: Names = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What is read from the files."""
+        raise NotImplementedError
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """What is read, then what is worked out over its sites."""
+        spreads = (f"{name}_spread" for name in self.spread)
+        return (*self.names, *spreads, *(f"{name}_range" for name in self.range))
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.spread or self.range or self.min_sites > 1) and not self.site:
+            raise ValueError("spread, range and min_sites need `site`, the columns that tell sites apart")
+        for name in sorted({*self.spread, *self.range, *self.limits} - set(self.names)):
+            raise ValueError(f"{name!r} has a spread, range or limits, but is not among {list(self.names)}")
+        if len(set(self.all_names)) < len(self.all_names):
+            raise ValueError(f"a name occurs twice in {list(self.all_names)}")
+        return self
+
+
+class Metrology(Measured):
     """The measurements. Without a `path`, the targets are columns of the sensor files."""
 
     path: Locations = ()
     targets: Names = Field(min_length=1)
     delay: Duration = timedelta(hours=4)
-    time: str | None = None
-    site: Names = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.targets
 
     @property
     def all_targets(self) -> tuple[str, ...]:
         """Every name that is estimated."""
-        return self.targets
+        return self.all_names
+
+
+class Upstream(Measured):
+    """Measurements taken before the run, such as incoming thickness, which serve as inputs."""
+
+    inputs: Names = Field(min_length=1)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.inputs
+
+
+class Maintenance(Source):
+    """The maintenance log. Without a `tool`, each entry concerns all tools."""
+
+    time: str
+    tool: str | None = None
+
+
+class Capacity(Section):
+    """Sizes past which input is refused, so that a wrong file cannot exhaust the machine."""
+
+    columns: int = Field(default=20_000, ge=1)
+    features: int = Field(default=200_000, ge=1)
+    samples_per_run: int = Field(default=2_000_000, ge=1)
+    file_gb: float = Field(default=100, gt=0)
+    workbook_gb: float = Field(default=1, gt=0)
 
 
 class Inputs(Section):
@@ -47,3 +186,17 @@ class Inputs(Section):
     store: Location = Path("store")
     sensors: Sensors
     metrology: Metrology
+    upstream: tuple[Upstream, ...] = ()
+    maintenance: Maintenance | None = None
+    capacity: Capacity = Capacity()
+
+    @model_validator(mode="after")
+    def _sources_agree(self) -> Self:
+        names = [name for source in (self.metrology, *self.upstream) for name in source.all_names]
+        for name in sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"upstream.inputs: {name!r} is already a target or an input")
+        if tuple(self.metrology.key) == (self.sensors.lot,) != self.sensors.key:
+            raise ValueError("metrology.key: a lot is not one wafer; add the slot or the wafer column")
+        if self.metrology.key and not self.metrology.path:
+            raise ValueError("metrology.key: needs metrology.path; without it sensors.key is used")
+        return self

@@ -15,6 +15,7 @@ RUNS = Table(
         "route": column("str", "The tool column's values in order of first visit; empty without one."),
         "context": column("str", "The values of the context columns."),
         "lot": column("str", "Empty without a lot column."),
+        "aliases": column("str", "column=value for each further column by which measurements are joined."),
         "samples": column("int64", "Distinct samples summarised."),
         "sources": column("str", "The files that hold the run."),
         "ingested_at": column(TIME, "When the row was stored."),
@@ -43,6 +44,40 @@ MEASUREMENTS = Table(
         "ingested_at": column(TIME, "When the row was stored."),
     },
     key=("measurement_id",),
+)
+
+READINGS = Table(
+    "readings",
+    "The measured values site by site, from which the measurements are worked out.",
+    {
+        "source": column("str", "The file that holds it."),
+        "row": column("int64", "Its place in the file."),
+        "target": column("str", "The name of what was measured."),
+        "key": column("str", "The values by which it is joined to a run."),
+        "site": column("str", "The values of the site columns."),
+        "value": column("float64", "As the file gives it.", finite()),
+        "measured_at": column(TIME, "As the file gives it.", nullable=True),
+        "sampled_at": column(TIME, "For a value in a sensor file, the time of its row.", nullable=True),
+        "modified_at": column(TIME, "When the file was written; it orders results that have no time."),
+        "ingested_at": column(TIME, "When the row was stored."),
+    },
+    key=("source", "row", "target"),
+    week_of="ingested_at",
+)
+
+FILES = Table(
+    "files",
+    "The input files already seen. One is read again when its size or modification time changes.",
+    {
+        "section": column("str", "The part of the config that names it."),
+        "source": column("str", "Its path, from the store's parent folder if it lies within."),
+        "size": column("int64", "In bytes."),
+        "mtime_ns": column("int64", "Its modification time."),
+        "is_usable": column("bool", "False for a file in quarantine."),
+        "first_at": column(TIME, "Its first sample, or when its readings were stored.", nullable=True),
+        "last_at": column(TIME, "Its last sample, or when its readings were stored.", nullable=True),
+    },
+    key=("section", "source"),
 )
 
 MAINTENANCE = Table(

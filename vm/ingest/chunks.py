@@ -1,0 +1,117 @@
+"""Summarising any amount of sensor data in bounded memory."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+
+from vm.errors import ConfigError
+from vm.ingest.faults import Tally, UnfitError
+from vm.ingest.files import File
+from vm.ingest.ledger import Span
+from vm.ingest.runs import summarise
+from vm.ingest.samples import SensorFile, SensorFormat
+
+CHUNK_CELLS = 16_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """Several small files, or one large one. It can be sent to another process."""
+
+    files: Sequence[SensorFile]
+    spelling: Mapping[str, str]
+
+
+@dataclass
+class Scan:
+    """What a job found. A run that spans chunks has a piece in each, to be summarised again as a whole."""
+
+    chunks: list[pd.DataFrame] = field(default_factory=list)
+    read: dict[str, Span] = field(default_factory=dict)
+    refused: dict[str, UnfitError] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
+
+
+def plan(files: Iterable[SensorFile], spelling: Mapping[str, str]) -> list[Job]:
+    groups: list[list[SensorFile]] = []
+    room = -1
+    for file in files:
+        if file.reader.cells > room:
+            groups.append([])
+            room = CHUNK_CELLS
+        groups[-1].append(file)
+        room -= file.reader.cells
+    return [Job(group, spelling) for group in groups]
+
+
+def scan(job: Job) -> Scan:
+    """Summarise a job's files. One that fails part-way contributes nothing."""
+    result, format = Scan(), job.files[0].format
+    held: list[pl.DataFrame] = []
+    for file in job.files:
+        source, tally = file.reader.file.source, Tally()
+        chunks, batches, ends = [], [], []
+        try:
+            for batch in file.samples(job.spelling, tally):
+                if sum(rows.height * rows.width for rows in batches) >= CHUNK_CELLS:
+                    chunks.append(_summarised(batches, format, tally))
+                batches.append(batch)
+                ends += [batch["at"].min(), batch["at"].max()]
+        except UnfitError as error:
+            result.refused[source] = error
+            continue
+        held += batches
+        result.chunks += chunks
+        result.tally.add(tally)
+        times = sorted(pd.Timestamp(end, unit="us", tz="UTC") for end in ends)
+        result.read[source] = (times[0], times[-1]) if times else (None, None)
+    if held:
+        result.chunks.append(_summarised(held, format, result.tally))
+    return result
+
+
+def gather(
+    files: Iterable[File], sizes: pd.Series, format: SensorFormat, spelling: Mapping[str, str]
+) -> Iterator[pd.DataFrame]:
+    """Summarise some keys from all the files that hold them. `sizes` gives about how many samples each has.
+
+    Each file is read once, and the samples wait on disk in groups that fit memory.
+    """
+    per_sample = len(spelling) * (10 if format.config.sensors.long else 1) + 8
+    groups = pl.DataFrame(
+        {"key": sizes.index.tolist(), "group": (sizes.cumsum() * per_sample // CHUNK_CELLS).to_numpy()},
+        schema={"key": pl.Categorical, "group": pl.Int64},
+    )
+    with tempfile.TemporaryDirectory(prefix="vm-") as folder:
+        waiting: dict[int, list[Path]] = {}
+        for batch in _reread(files, format, spelling):
+            for (group,), rows in batch.join(groups, on="key").partition_by("group", as_dict=True).items():
+                paths = waiting.setdefault(group, [])
+                paths.append(Path(folder, f"{group}-{len(paths)}.arrow"))
+                rows.drop("group").write_ipc(paths[-1])
+        for paths in waiting.values():
+            yield _summarised([pl.read_ipc(path.read_bytes()) for path in paths], format, Tally())
+
+
+def _reread(
+    files: Iterable[File], format: SensorFormat, spelling: Mapping[str, str]
+) -> Iterator[pl.DataFrame]:
+    for file in files:
+        try:
+            yield from format.open(file).samples(spelling, Tally())
+        except UnfitError as error:  # it fitted before, so a retry will find it changed
+            raise OSError(f"{file.source} changed while it was being read: {error}") from error
+
+
+def _summarised(batches: list[pl.DataFrame], format: SensorFormat, tally: Tally) -> pd.DataFrame:
+    """Empties `batches`, so that their memory is freed with the chunk."""
+    samples = pl.concat(batches, how="diagonal")
+    batches.clear()
+    try:
+        return summarise(samples, format, tally)
+    except UnfitError as error:
+        raise ConfigError(f"{samples['source'][0]}: {error}.") from error

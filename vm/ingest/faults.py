@@ -1,0 +1,66 @@
+"""What can be wrong with input, and the tally of what was set aside or noticed while reading it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class UnfitError(Exception):
+    """A file cannot be read as the config describes it. The message gives the cause and the remedy."""
+
+
+class DamagedError(UnfitError):
+    """No config could read the file."""
+
+
+class UnfinishedError(DamagedError):
+    """The file ends too early, as one does while it is being copied."""
+
+
+class Entry(NamedTuple):
+    """The key of a quarantine row."""
+
+    kind: str
+    source: str
+    reason: str
+    key: str = ""
+    target: str = ""
+
+
+@dataclass
+class Tally:
+    """Quarantine entries, and cells that were passed over, by what they were and by column."""
+
+    entries: Counter[Entry] = field(default_factory=Counter)
+    cells: Counter[tuple[str, str]] = field(default_factory=Counter)
+    filtered_keys: set[str] = field(default_factory=set)
+    untimed_keys: dict[str, str] = field(default_factory=dict)  # key -> source
+
+    def set_aside(self, entry: Entry, count: int = 1) -> None:
+        if count:
+            self.entries[entry] += count
+
+    def count(self, what: str, columns: Iterable[str], counts: Iterable[int]) -> None:
+        self.cells.update({(what, name): int(n) for name, n in zip(columns, counts, strict=True) if n})
+
+    def add(self, other: "Tally") -> None:
+        self.entries.update(other.entries)
+        self.cells.update(other.cells)
+        self.filtered_keys |= other.filtered_keys
+        self.untimed_keys |= other.untimed_keys
+
+    def notes(self) -> list[str]:
+        by_cause: dict[str, Counter[str]] = {}
+        for (what, name), count in sorted(self.cells.items()):
+            by_cause.setdefault(what, Counter())[name] = count
+        return [
+            f"{what}: {counts.total():,}, in {some(f'{name} ({n:,})' for name, n in counts.most_common())}."
+            for what, counts in by_cause.items()
+        ]
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few, so that a message stays short however much is wrong."""
+    listed = [name if len(name) <= 80 else f"{name[:77]}..." for name in names]
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")

@@ -1,0 +1,114 @@
+"""The way in: whatever is new in the files, staged on the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from vm.config.sources import Inputs
+from vm.ingest.faults import Entry
+from vm.ingest.joins import UNMATCHED
+from vm.ingest.ledger import Ledger
+from vm.ingest.maintenance import read_maintenance, update_maintenance
+from vm.ingest.measurements import TOO_FEW_SITES, read_measured, update_measurements
+from vm.ingest.readings import MeasuredFormat
+from vm.ingest.sensors import MapFiles, take_in_sensors
+from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, QUARANTINE, READINGS
+from vm.schemas.names import SEPARATOR
+from vm.store import Store
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What one call changed. The two tables of runs have `run_id` and `started_at`."""
+
+    files_read: int
+    changed_runs: pd.DataFrame  # added, or with another summary than before
+    removed_runs: pd.DataFrame  # as they were stored; also a run whose start has moved
+    quarantined: pd.DataFrame  # the quarantine rows that are new
+    notes: list[str]
+
+
+def take_in(
+    config: Inputs,
+    store: Store,
+    *,
+    now: pd.Timestamp,
+    progress: Callable[[int, int], None] | None = None,
+    map_files: MapFiles = map,
+) -> Intake:
+    """Read the new and changed files, and stage what follows from them without committing it.
+
+    `progress` is told the files done and due. `map_files` may spread the sensor files over processes.
+    A config that does not fit the files raises `ConfigError` before anything is staged.
+    """
+    ledger = Ledger(config, store, now.tz_convert("UTC").floor("us").as_unit("us"), progress)
+    sensor_files = ledger.list_files("sensors", config.sensors)
+    formats = [MeasuredFormat(config, "metrology", config.metrology)]
+    formats += [MeasuredFormat(config, f"upstream.{i}", source) for i, source in enumerate(config.upstream)]
+    listings = [ledger.list_files(format.section, format.dialect.source) for format in formats]
+    log_files = config.maintenance and ledger.list_files("maintenance", config.maintenance)
+
+    # The small files come first, so that a mistake in their settings is reported at once.
+    pairs = list(zip(listings, formats, strict=True))
+    readings = {f.section: read_measured(ledger, listing, f) for listing, f in pairs if not f.is_embedded}
+    log = (
+        read_maintenance(ledger, log_files, config.maintenance) if log_files and config.maintenance else None
+    )
+    revision = take_in_sensors(ledger, sensor_files, map_files)
+    readings |= {f.section: read_measured(ledger, listing, f) for listing, f in pairs if f.is_embedded}
+
+    if ledger.has_new_settings:
+        _forget_what_is_no_longer_configured(config, store)
+    revision.stage(store)
+    rejoined: set[tuple[str, str]] = set()
+    for listing, format in pairs:
+        rejoined |= update_measurements(ledger, listing, format, readings[format.section], revision)
+    if log_files:
+        update_maintenance(store, log_files, log)
+    ledger.record()
+    quarantined = _update_quarantine(ledger, rejoined)
+
+    notes = [*ledger.notes, *ledger.tally.notes()]
+    if filtered := len(ledger.tally.filtered_keys):
+        notes.append(f"Runs with rows left out by sensors.only or sensors.skip: {filtered:,}.")
+    changed, removed = (
+        runs[["run_id", "started_at"]].sort_values(["started_at", "run_id"], ignore_index=True)
+        for runs in (revision.changed, revision.removed)
+    )
+    files_read = len({source for listing in ledger.listings for source in listing.read})
+    return Intake(files_read, changed, removed, quarantined, notes)
+
+
+def _forget_what_is_no_longer_configured(config: Inputs, store: Store) -> None:
+    names = [name for source in (config.metrology, *config.upstream) for name in source.all_names]
+    for table in (MEASUREMENTS, READINGS):
+        rows = store.read(table)
+        store.delete(table, rows[~rows["target"].isin(names)])
+    held = store.read(QUARANTINE)
+    store.delete(QUARANTINE, held[~held["target"].isin(["", *names])])
+    if not config.maintenance:
+        store.delete(MAINTENANCE, store.read(MAINTENANCE))
+
+
+def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.DataFrame:
+    """Replace the entries of the files and wafers that were looked at again, and return the new ones."""
+    if not rejoined and not ledger.tally.entries and not any(listing.due for listing in ledger.listings):
+        return QUARANTINE.empty()
+    read = {source for listing in ledger.listings for source in listing.read}
+    refused = {entry.source for entry in ledger.tally.entries if entry.kind == "file"}
+
+    def is_outdated(entry: Entry) -> bool:
+        if entry.reason.startswith((UNMATCHED, TOO_FEW_SITES)):
+            return (entry.key, entry.target) in rejoined
+        is_refused_anew = entry.kind == "file" and entry.source in refused
+        return is_refused_anew or not read.isdisjoint(entry.source.split(SEPARATOR))
+
+    held = ledger.store.read(QUARANTINE)
+    before = [Entry(*row) for row in held[list(Entry._fields)].itertuples(index=False)]
+    counts, entries = dict(zip(before, held["count"], strict=True)), ledger.tally.entries
+    ledger.store.delete(QUARANTINE, held.loc[[is_outdated(e) and e not in entries for e in before]])
+    new = [(*entry, count) for entry, count in sorted(entries.items()) if counts.get(entry) != count]
+    rows = pd.DataFrame(new, columns=[*Entry._fields, "count"]).assign(found_at=ledger.now)
+    ledger.store.upsert(QUARANTINE, rows)
+    return QUARANTINE.validate(rows) if new else QUARANTINE.empty()

@@ -1,0 +1,63 @@
+"""The maintenance log: when each tool was serviced."""
+
+import pandas as pd
+import polars as pl
+
+from vm.config.sources import Maintenance
+from vm.ingest import cells
+from vm.ingest.columns import require
+from vm.ingest.faults import Entry, Tally, UnfitError
+from vm.ingest.files import File
+from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.readers import Dialect, open_table
+from vm.ingest.times import as_instants, unreadable
+from vm.schemas.inputs import MAINTENANCE
+from vm.store import Store
+
+
+def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.DataFrame:
+    """Return the entries of the due files. Nothing is staged yet."""
+    dialect = Dialect("maintenance", log, log.timezone or ledger.config.timezone, ledger.config.capacity)
+    parts = [MAINTENANCE.empty()]
+    for source, file in listing.due.items():
+        tally = Tally()
+        try:
+            parts += _entries(file, log, dialect, tally)
+        except UnfitError as error:
+            listing.refused[source] = error
+        else:
+            ledger.tally.add(tally)
+            listing.read[source] = (ledger.now, ledger.now)
+        ledger.advance(1)
+    ledger.check_fit(listing)
+    return pd.concat(parts).drop_duplicates()
+
+
+def update_maintenance(store: Store, listing: Listing, entries: pd.DataFrame) -> None:
+    if listing.read:
+        stored = store.read(MAINTENANCE)
+        store.delete(MAINTENANCE, stored[stored["source"].isin(list(listing.read))])
+        store.upsert(MAINTENANCE, entries)
+
+
+def _entries(file: File, log: Maintenance, dialect: Dialect, tally: Tally) -> list[pd.DataFrame]:
+    named = {"only": log.only, "skip": log.skip, "tool": [log.tool], "time": [log.time]}
+    required = {name: dialect.key(option) for option, names in named.items() for name in names if name}
+    reader = open_table(file, dialect, required)
+    found = require(required, reader.columns)
+    parts = []
+    for batch in reader.batches([*set(found.values())], tally):
+        rows = pl.DataFrame({f"c{i}": batch[column] for i, column in enumerate(found.values())})
+        text = {name: cells.as_text(column) for name, column in zip(found, rows, strict=True)}
+        rows = rows.with_columns(
+            tool=text[log.tool].fill_null("") if log.tool else pl.lit(""),
+            done_at=as_instants(batch[found[log.time]], dialect, tally),
+            written=text[log.time],
+        ).filter(cells.is_selected(log, text), (pl.col("tool") != "") | pl.col("written").is_not_null())
+        if rows["done_at"].has_nulls():
+            reason = unreadable(rows.filter(pl.col("done_at").is_null())["written"][0], log.time, dialect)
+            if not rows["done_at"].count():
+                raise UnfitError(reason)
+            tally.set_aside(Entry("row", file.source, reason), rows["done_at"].null_count())
+        parts.append(rows.select("tool", "done_at", source=pl.lit(file.source)).drop_nulls().to_pandas())
+    return parts

@@ -1,0 +1,130 @@
+"""Keeping the measurements table true to the readings and the runs."""
+
+from datetime import timedelta
+
+import pandas as pd
+
+from vm.errors import ConfigError
+from vm.ingest import joins
+from vm.ingest.faults import Entry, Tally, UnfitError, some
+from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.readings import MeasuredFormat, absent_names, read_readings
+from vm.ingest.revisions import Revision, stable_ids
+from vm.ingest.sites import combine_sites
+from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
+from vm.schemas.names import SEPARATOR
+
+TOO_FEW_SITES = "too few sites"
+_RECENT = timedelta(days=14)
+
+
+def read_measured(ledger: Ledger, listing: Listing, format: MeasuredFormat) -> pd.DataFrame:
+    """Return the readings of the due files. Nothing is staged yet."""
+    parts, offered = [], set()
+    for source, file in listing.due.items():
+        tally = Tally()
+        try:
+            readings, names = read_readings(file, format, tally)
+        except UnfitError as error:
+            listing.refused[source] = error
+        else:
+            ledger.tally.add(tally)
+            offered |= names
+            listing.read[source] = (ledger.now, ledger.now) if names else (None, None)
+            parts += [readings.assign(ingested_at=ledger.now)] if len(readings) else []
+        ledger.advance(1)
+    absent = absent_names(format, offered) if offered and ledger.is_unproven(listing) else []
+    if absent:
+        option = format.dialect.key("targets" if format.role == "target" else "inputs")
+        where = "sensor file (metrology.path is not set)" if format.is_embedded else "file"
+        message = f"{option}: no {where} has {' or '.join(absent)}\nThey have {some(sorted(offered), 12)}."
+        # A long table names only what was measured so far.
+        if not getattr(format.dialect.source, "long", None) or len(absent) == len(format.source.names) > 1:
+            raise ConfigError(message)
+        ledger.notes.append(message.replace("\n", " "))
+    ledger.check_fit(listing)
+    return pd.concat(parts, ignore_index=True) if parts else READINGS.empty()
+
+
+def update_measurements(
+    ledger: Ledger, listing: Listing, format: MeasuredFormat, new: pd.DataFrame, revision: Revision
+) -> set[tuple[str, str]]:
+    """Stage the measurements of each wafer whose readings or runs changed; return those keys and names."""
+    store, names = ledger.store, format.source.names
+    touched = pd.concat([revision.changed, revision.old_rows[revision.changed.columns]])
+    if not listing.read and not len(touched) and not ledger.has_new_settings:
+        return set()
+    first, last = listing.stored_span(listing.read)
+    old = store.read(READINGS, since=first, until=last) if first else READINGS.empty()
+    old = old[old["source"].isin(list(listing.read)) & old["target"].isin(names)]
+    store.delete(READINGS, old)
+    store.upsert(READINGS, new)
+
+    stored = store.read(MEASUREMENTS)
+    stored = stored[stored["target"].isin(format.source.all_names)]
+    run_keys = joins.join_keys(touched, format)
+    waiting = stored.loc[stored["run_id"].isna(), "key"]
+    if len(waiting):  # their likely cause may have changed too
+        waiting = waiting[joins.loosely(waiting).isin(joins.loosely(run_keys))]
+    rejoined = stored["key"] if ledger.has_new_settings else stored.loc[stored["key"].isin(run_keys), "key"]
+    keys = pd.concat([old["key"], new["key"], waiting, rejoined]).unique()
+    if not len(keys):
+        return set()
+
+    stored = stored[stored["key"].isin(keys)]
+    # Only a wafer that has a measurement, or had too few sites for one, can have earlier readings.
+    is_first_sight = not len(stored) and format.source.min_sites == 1
+    readings = new if is_first_sight else store.read(READINGS)
+    readings = readings[readings["key"].isin(keys) & readings["target"].isin(names)]
+    fresh = _measurements(ledger, readings, format) if len(readings) else MEASUREMENTS.empty()
+    fresh["ingested_at"] = fresh["measurement_id"].map(
+        stored.set_index("measurement_id")["ingested_at"].to_dict()
+    )
+    fresh["ingested_at"] = fresh["ingested_at"].astype(MEASUREMENTS.dtypes["ingested_at"]).fillna(ledger.now)
+    store.delete(MEASUREMENTS, stored[~stored["measurement_id"].isin(fresh["measurement_id"])])
+    store.upsert(MEASUREMENTS, fresh[list(MEASUREMENTS.columns)])
+    return {(key, name) for key in keys for name in format.source.all_names}
+
+
+def _measurements(ledger: Ledger, readings: pd.DataFrame, format: MeasuredFormat) -> pd.DataFrame:
+    results = combine_sites(readings, format.source, ledger.config.sensors.pass_gap)
+    is_short = results["sites"] < format.source.min_sites
+    for row in results[is_short].itertuples():
+        reason = f"{TOO_FEW_SITES}: {row.sites}, and {format.section}.min_sites is {format.source.min_sites}"
+        ledger.tally.set_aside(Entry("measurement", row.source, reason, row.key, row.target))
+    results = results[~is_short]
+
+    # Most results are of recent runs, so older ones are read only for a result that finds none there.
+    newest = ledger.listings[0].stored_span(ledger.listings[0].seen.index)[1]
+    for since in (newest - _RECENT, None) if newest and format.role == "target" else (None,):
+        runs = ledger.store.read(
+            RUNS, since=since, columns=["run_id", "key", "aliases", "started_at", "ended_at"]
+        )
+        runs = runs.sort_values(["ended_at", "run_id"]).drop_duplicates("run_id", keep="last")
+        runs["join"] = joins.join_keys(runs, format)
+        rows = joins.join(results, runs, format)
+        if rows["run_id"].notna().all():
+            break
+
+    served = rows["run_key"].fillna("") if format.role == "input" else ""
+    identity = rows[["target", "key", "value", "measured_at", "sampled_at"]].assign(served=served)
+    rows["measurement_id"] = stable_ids(
+        SEPARATOR.join(map(str, row)) for row in identity.itertuples(index=False)
+    )
+    rows = rows.sort_values("order").drop_duplicates("measurement_id", keep="last")
+    rows["sequence"] = rows.groupby([rows["run_id"].fillna(rows["key"]), "target"]).cumcount()
+
+    unmatched = rows[rows["run_id"].isna()]
+    if len(unmatched):
+        for row, cause in zip(
+            unmatched.itertuples(), joins.likely_causes(unmatched, runs, format), strict=True
+        ):
+            ledger.tally.set_aside(Entry("measurement", row.source, cause, row.key, row.target))
+    unordered = rows[rows.duplicated(["run_id", "key", "target", "measured_at"]) & rows["run_id"].notna()]
+    if len(unordered):
+        option = "time" if format.source.site else f"time, or for sites {format.section}.site"
+        ledger.notes.append(
+            f"{unordered['run_id'].nunique():,} runs have several results and no time to order them, so the "
+            f"last one written counts. If that is wrong, set {format.section}.{option}."
+        )
+    return rows.assign(role=format.role).reset_index(drop=True)
