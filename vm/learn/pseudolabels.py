@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from vm.learn.arrays import Floats
 
-__all__ = ["fit_with_pseudo_labels", "validate_wafers"]
+__all__ = ["fit_with_pseudo_labels", "validate_new_wafers", "validate_wafers"]
 
 
 def validate_wafers(
@@ -20,6 +20,12 @@ def validate_wafers(
     if np.isinf(target).any() or np.isnan(target).all():
         raise ValueError("y needs at least one measurement, and NaN rather than infinity for the rest")
     return features, target
+
+
+def validate_new_wafers(estimator: BaseEstimator, X: ArrayLike) -> Floats:
+    """Check the argument of a `predict` against the fit."""
+    check_is_fitted(estimator)
+    return np.asarray(validate_data(estimator, X, reset=False, dtype=float))
 
 
 def fit_with_pseudo_labels(

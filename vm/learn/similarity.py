@@ -1,11 +1,14 @@
-"""Sensor-similarity edges, and the solve that spreads values over any sparse graph."""
+"""Sensor-similarity edges, and the solves that spread values over any sparse graph."""
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import cg, spsolve
 from sklearn.neighbors import NearestNeighbors
 
-from vm.learn.arrays import Floats
+from vm.learn.arrays import Floats, Ints
+
+# Every wafer's faint tie to the mean, which decides only where no edge does.
+_TIE_TO_MEAN = 1e-10
 
 
 class SimilarityGraph:
@@ -19,14 +22,19 @@ class SimilarityGraph:
     ) -> None:
         self._index = NearestNeighbors(n_neighbors=max(1, min(neighbours, len(points) - 1))).fit(points)
         self._radius = radius
-        lengths = self._lengths(None).data if width is None and len(points) > 1 else np.zeros(0)
+        self._inner = self._lengths(None) if len(points) > 1 else sparse.csr_array((1, 1))
+        lengths = self._inner.data
         self.width = width or (float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0)
 
-    def edges(self, wafers: Floats | None = None) -> sparse.csr_array:
+    def edges(self, new: Floats | None = None) -> sparse.csr_array:
         """Weights from new wafers to the points, or else the symmetric weights among the points."""
-        weights = self._lengths(wafers)
+        weights = self._inner.copy() if new is None else self._lengths(new)
         weights.data = np.exp(-0.5 * (weights.data / self.width) ** 2)
-        return weights.maximum(weights.T) if wafers is None else weights
+        return weights.maximum(weights.T) if new is None else weights
+
+    def nearest(self, new: Floats) -> Ints:
+        """The index of the point closest to each new wafer."""
+        return np.asarray(self._index.kneighbors(new, 1, return_distance=False)[:, 0])
 
     def _lengths(self, wafers: Floats | None) -> sparse.csr_array:
         if self._radius is None:
@@ -34,7 +42,33 @@ class SimilarityGraph:
         return sparse.csr_array(self._index.radius_neighbors_graph(wafers, self._radius, mode="distance"))
 
 
+def laplacian(edges: sparse.csr_array) -> sparse.csr_array:
+    """The matrix L for which `f'Lf` sums, over the edges, weight times squared difference."""
+    return sparse.csr_array(sparse.diags_array(edges.sum(axis=1)) - edges)
+
+
 def smooth(edges: sparse.csr_array, values: Floats, trust: Floats) -> Floats:
     """Minimise `sum(trust * (f - values)**2) + f'Lf`, where L is the Laplacian of `edges`."""
-    system = sparse.diags_array(trust + edges.sum(axis=1)) - edges
+    system = sparse.diags_array(trust, dtype=float) + laplacian(edges)
     return np.asarray(spsolve(system.tocsc(), (trust * values.T).T))
+
+
+def harmonic(edges: sparse.csr_array, y: Floats) -> Floats:
+    """Fill each NaN in `y` so that it equals the weighted mean of its neighbours.
+
+    A part of the graph with no measurement gets the mean of all measurements.
+    """
+    is_open = np.isnan(y)
+    mean = np.nanmean(y)
+    system = laplacian(edges)[is_open][:, is_open] + _TIE_TO_MEAN * sparse.eye_array(int(is_open.sum()))
+    pull = (edges @ np.where(is_open, 0, y - mean))[is_open]
+    # Iterative, because the factors of a similarity graph are nearly dense.
+    offsets, _ = cg(system, pull, rtol=1e-12, M=sparse.diags_array(1 / system.diagonal()))
+    filled = y.copy()
+    filled[is_open] = mean + offsets
+    return filled
+
+
+def neighbour_mean(edges: sparse.csr_array, values: Floats, default: float) -> Floats:
+    """The weighted mean of `values` along each row of `edges`, or `default` where a row has none."""
+    return np.asarray(default + edges @ (values - default) / (edges.sum(axis=1) + _TIE_TO_MEAN))
