@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from vm.config.sources import Readings, Source
-from vm.ingest.faults import UnfitError
+from vm.ingest.faults import Tally, UnfitError
 from vm.ingest.readers import Dialect
 from vm.schemas.names import SEPARATOR
 
@@ -65,7 +65,9 @@ def count_filled(rows: pl.DataFrame) -> int:
     return len(rows.filter(filled))
 
 
-def split_cells(cells: pl.DataFrame, dialect: Dialect) -> tuple[dict[str, pl.Series], dict[str, pl.Series]]:
+def split_cells(
+    cells: pl.DataFrame, dialect: Dialect, tally: Tally
+) -> tuple[dict[str, pl.Series], dict[str, pl.Series]]:
     """Each column's numbers, and the text of those columns that have cells neither number nor blank."""
     numbers, written = {}, []
     for column in cells:
@@ -78,7 +80,7 @@ def split_cells(cells: pl.DataFrame, dialect: Dialect) -> tuple[dict[str, pl.Ser
             written.append(column.cast(pl.String))
     texts = {}
     if written:  # as one long column, so that thousands of them cost no more than one
-        parsed, rest = _parse(pl.concat(written), [column.name for column in written], dialect)
+        parsed, rest = _parse(pl.concat(written), [column.name for column in written], dialect, tally)
         for place, column in enumerate(written):
             numbers[column.name] = parsed.slice(place * len(cells), len(cells))
             if (text := rest.slice(place * len(cells), len(cells))).null_count() < len(cells):
@@ -96,11 +98,15 @@ def is_sentinel(values: NDArray[np.float64], source: Readings) -> NDArray[np.boo
     return found
 
 
-def _parse(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> tuple[pl.Series, pl.Series]:
+def _parse(
+    cells: pl.Series, names: Sequence[str], dialect: Dialect, tally: Tally
+) -> tuple[pl.Series, pl.Series]:
     assert isinstance(dialect.source, Readings)
     codes = [code.strip().lower() for code in dialect.source.missing if isinstance(code, str)]
     numbers = cells.cast(pl.Float64, strict=False)
-    mark = dialect.source.decimal or _decimal_mark(cells, numbers, names, dialect)
+    mark: str = dialect.source.decimal or "."
+    if not dialect.source.decimal and cells.filter(numbers.is_null()).str.contains(r"\d,\d").any():
+        mark, tally.has_inferred = _decimal_mark(cells, names, dialect), True
     if mark == ",":
         numbers = numbers.set(cells.str.contains(".", literal=True).fill_null(False), None)
     if codes:
@@ -127,11 +133,8 @@ def _parse(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> tuple[pl
     )
 
 
-def _decimal_mark(cells: pl.Series, numbers: pl.Series, names: Sequence[str], dialect: Dialect) -> str:
+def _decimal_mark(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> str:
     """The mark that the cells leave no doubt about: `12,5` has one reading, but `1,250` has two."""
-    odd = cells.filter(numbers.is_null())
-    if not odd.str.contains(r"\d,\d").any():
-        return "."
     cells = cells.str.strip_chars()
     is_doubtful = cells.str.contains(_EITHER_MARK)
     clear = cells.filter(~is_doubtful)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 
 from vm.errors import ConfigError
 from vm.ingest.faults import Tally, UnfitError
 from vm.ingest.files import File
 from vm.ingest.ledger import Span
+from vm.ingest.readers import BATCH_CELLS
 from vm.ingest.runs import summarise
 from vm.ingest.samples import SensorFile, SensorFormat
 
@@ -52,26 +54,66 @@ def scan(job: Job) -> Scan:
     """Summarise a job's files. One that fails part-way contributes nothing."""
     result, format = Scan(), job.files[0].format
     held: list[pl.DataFrame] = []
-    for file in job.files:
-        source, tally = file.reader.file.source, Tally()
-        chunks, batches, ends = [], [], []
-        try:
-            for batch in file.samples(job.spelling, tally):
-                if sum(rows.height * rows.width for rows in batches) >= CHUNK_CELLS:
-                    chunks.append(_summarised(batches, format, tally))
-                batches.append(batch)
-                ends += [batch["at"].min(), batch["at"].max()]
-        except UnfitError as error:
-            result.refused[source] = error
-            continue
-        held += batches
-        result.chunks += chunks
-        result.tally.add(tally)
-        times = sorted(pd.Timestamp(end, unit="us", tz="UTC") for end in ends)
-        result.read[source] = (times[0], times[-1]) if times else (None, None)
+    for batch in _samples(job, result):
+        if len(job.files) == 1 and sum(rows.height * rows.width for rows in held) >= CHUNK_CELLS:
+            result.chunks.append(_summarised(held, format, result.tally))
+        held.append(batch)
+    if len(job.files) == 1 and result.refused:
+        return Scan(refused=result.refused)
+    held = [batch for batch in held if batch["source"][0] not in result.refused]
     if held:
         result.chunks.append(_summarised(held, format, result.tally))
     return result
+
+
+def _samples(job: Job, result: Scan) -> Iterator[pl.DataFrame]:
+    """Yield the files' samples, noting in `result` how each file fared."""
+    spans: dict[str, list[int]] = {file.reader.file.source: [] for file in job.files}
+    tallies = {source: Tally() for source in spans}
+
+    def convert(alike: list[tuple[SensorFile, pa.Table]]) -> Iterator[pl.DataFrame]:
+        """Converting costs much the same for one small table as for a hundred, so they go together."""
+        tables, tally = {file.reader.file.source: table for file, table in alike}, Tally()
+        source, error = next(iter(tables)), None
+        try:
+            rows = alike[0][0].samples(tables, job.spelling, tally)
+        except UnfitError as caught:
+            error = caught
+        if len(alike) > 1 and (error or tally.entries or tally.has_inferred):  # find out whose it is
+            size = -(-len(alike) // 8)
+            for first in range(0, len(alike), size):
+                yield from convert(alike[first : first + size])
+        elif error:
+            result.refused[source] = error
+        else:
+            tallies[source].add(tally)
+            if len(rows):
+                ends = rows.group_by("source").agg(first=pl.min("at"), last=pl.max("at"))
+                for name, *ticks in ends.rows():
+                    spans[name] += ticks
+                yield rows
+
+    small: dict[object, list[tuple[SensorFile, pa.Table]]] = {}
+    for source, file in zip(spans, job.files, strict=True):
+        try:
+            if file.reader.cells < BATCH_CELLS // 8:
+                if tables := list(file.tables(tallies[source])):
+                    table = pa.concat_tables(tables)
+                    small.setdefault(table.schema, []).append((file, table))
+            else:
+                for table in file.tables(tallies[source]):
+                    yield from convert([(file, table)])
+                    if source in result.refused:
+                        break
+        except UnfitError as error:
+            result.refused[source] = error
+    while small:
+        yield from convert(small.popitem()[1])
+    for source, ticks in spans.items():
+        if source not in result.refused:
+            result.tally.add(tallies[source])
+            times = [pd.Timestamp(tick, unit="us", tz="UTC") for tick in sorted(ticks)]
+            result.read[source] = (times[0], times[-1]) if times else (None, None)
 
 
 def gather(
@@ -100,11 +142,14 @@ def gather(
 def _reread(
     files: Iterable[File], format: SensorFormat, spelling: Mapping[str, str]
 ) -> Iterator[pl.DataFrame]:
-    for file in files:
-        try:
-            yield from format.open(file).samples(spelling, Tally())
-        except UnfitError as error:  # it fitted before, so a retry will find it changed
-            raise OSError(f"{file.source} changed while it was being read: {error}") from error
+    result = Scan()
+    try:
+        for job in plan(map(format.open, files), spelling):
+            yield from _samples(job, result)
+        for error in result.refused.values():
+            raise error
+    except UnfitError as error:  # it fitted before, so a retry will find it changed
+        raise OSError(f"A sensor file changed while it was being read: {error}") from error
 
 
 def _summarised(batches: list[pl.DataFrame], format: SensorFormat, tally: Tally) -> pd.DataFrame:

@@ -36,6 +36,7 @@ class Tally:
     cells: Counter[tuple[str, str]] = field(default_factory=Counter)
     filtered_keys: set[str] = field(default_factory=set)
     untimed_keys: dict[str, str] = field(default_factory=dict)  # key -> source
+    has_inferred: bool = False  # whether some cells told how to read others, which holds for one file only
 
     def set_aside(self, entry: Entry, count: int = 1) -> None:
         if count:

@@ -61,7 +61,7 @@ def fixed_part(pattern: Path) -> Path:
 def _expand(pattern: Path) -> Iterator[str]:
     root = fixed_part(pattern)
     rest = pattern.relative_to(root).parts
-    for name in glob.iglob(os.sep.join([glob.escape(str(root)), *rest]), recursive=True):  # noqa: PTH207
+    for name in glob.iglob(str(Path(glob.escape(str(root)), *rest)), recursive=True):  # noqa: PTH207
         if os.path.isdir(name):  # noqa: PTH112
             within = glob.iglob(f"{glob.escape(name)}/**/*", recursive=True)  # noqa: PTH207
             yield from (file for file in within if file.lower().endswith(PARQUET + WORKBOOK + _TEXT))

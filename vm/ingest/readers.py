@@ -60,22 +60,25 @@ class Reader:
         self._repeated = {name for name, count in Counter(names).items() if count > 1}
         self.columns = list(dict.fromkeys([*self._places, *file.partitions]))
 
-    def batches(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+    def tables(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.Table]:
         """Yield the rows of some columns, a bounded number at a time."""
         if repeated := sorted(self._repeated.intersection(columns)):
             raise UnfitError(f"more than one column is named {some(repeated)}; rename them")
         stored = [name for name in columns if name in self._places]
-        folders = {k: pl.lit(v) for k, v in self.file.partitions.items() if k in columns and k not in stored}
+        folders = [(k, v) for k, v in self.file.partitions.items() if k in columns and k not in stored]
         with self._explained():
             for batch in self._read([self._places[name] for name in stored], tally):
                 if len(batch):
-                    batch.columns = stored
-                    yield batch.with_columns(**folders) if folders else batch
+                    cells = [*batch.columns, *(pa.repeat(value, len(batch)) for _, value in folders)]
+                    yield pa.table(cells, names=[*stored, *(name for name, _ in folders)])
+
+    def batches(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+        return map(as_frame, self.tables(columns, tally))
 
     def _open(self, expected: set[str]) -> None:
         raise NotImplementedError
 
-    def _read(self, places: list[int], tally: Tally) -> Iterator[pl.DataFrame]:
+    def _read(self, places: list[int], tally: Tally) -> Iterator[pa.Table]:
         raise NotImplementedError
 
     def _check_size(self, size: int, limit: str) -> None:
@@ -119,7 +122,7 @@ class _Parquet(Reader):
         written = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         self._check_size(max(written, 8 * self.cells), "file_gb")
 
-    def _read(self, places: list[int], tally: Tally) -> Iterator[pl.DataFrame]:
+    def _read(self, places: list[int], tally: Tally) -> Iterator[pa.Table]:
         names, done = [self.header[place] for place in places], 0
         rows = max(BATCH_CELLS // len(self.header), 1)
         with pq.ParquetFile(self.file.path, pre_buffer=False, buffer_size=1 << 16) as table:
@@ -128,7 +131,7 @@ class _Parquet(Reader):
                     values = range(index["start"], index["stop"], index["step"])[done : done + len(batch)]
                     batch = batch.append_column(str(index["name"]), pa.array(values))
                 done += len(batch)
-                yield pl.DataFrame(batch.select(names))
+                yield batch.select(names)
 
 
 class _Text(Reader):
@@ -157,7 +160,7 @@ class _Text(Reader):
             raise DamagedError("it is not a table")
         self.cells = self.file.size if self.file.path.suffix == ".gz" else self.file.size // 6
 
-    def _read(self, places: list[int], tally: Tally) -> Iterator[pl.DataFrame]:
+    def _read(self, places: list[int], tally: Tally) -> Iterator[pa.Table]:
         ragged: list[str] = []
 
         def skip(row: Any) -> str:
@@ -189,7 +192,7 @@ class _Text(Reader):
         for batch in batches:
             size += batch.nbytes
             self._check_size(size, "file_gb")
-            yield pl.DataFrame(batch)
+            yield batch
         if ragged:
             if self.file.is_recent and self._ends_within_a_row():
                 raise UnfinishedError("its last row is cut short")
@@ -232,15 +235,15 @@ class _Workbook(Reader):
         self.header = [self._text(cell) for cell in tops[self._sheet][self._skip]]
         self.cells = self.file.size
 
-    def _read(self, places: list[int], tally: Tally) -> Iterator[pl.DataFrame]:
+    def _read(self, places: list[int], tally: Tally) -> Iterator[pa.Table]:
         with CalamineWorkbook.from_path(self.file.path) as book:
             rows = book.get_sheet_by_name(self._sheet).to_python()[self._skip + 1 :]
-        yield pl.DataFrame({str(place): self._column([row[place] for row in rows]) for place in places})
+        yield pa.table({str(place): self._column([row[place] for row in rows]) for place in places})
 
-    def _column(self, cells: list[Any]) -> pl.Series:
+    def _column(self, cells: list[Any]) -> pa.Array:
         if all(isinstance(cell, int | float) or cell == "" for cell in cells):
-            return pl.Series([None if cell == "" else float(cell) for cell in cells], dtype=pl.Float64)
-        return pl.Series([self._text(cell) for cell in cells], dtype=pl.String)
+            return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
+        return pa.array([self._text(cell) for cell in cells], pa.string())
 
     def _text(self, cell: object) -> str:
         if isinstance(cell, float):
@@ -252,6 +255,13 @@ def open_table(file: File, dialect: Dialect, expected: Collection[str] = ()) -> 
     suffix = file.path.suffix.lower()
     kind = _Parquet if suffix in PARQUET else _Workbook if suffix in WORKBOOK else _Text
     return kind(file, dialect, expected)
+
+
+def as_frame(table: pa.Table) -> pl.DataFrame:
+    try:
+        return pl.DataFrame(table.combine_chunks())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise UnfitError(f"a column has a type that cannot be read: {str(error).splitlines()[0]}") from error
 
 
 def _header_score(row: Sequence[str], expected: set[str]) -> tuple[int, int]:

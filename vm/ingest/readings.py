@@ -156,7 +156,9 @@ def _values(
         clock = Dialect("sensors", sensors, sensors.timezone or format.config.timezone, dialect.capacity)
         rows = rows.with_columns(sampled_at=as_instants(batch[found[sensors.time]], clock, Tally()))
 
-    numbers, texts = cells.split_cells(pl.DataFrame([batch[name] for name in columns.values()]), dialect)
+    numbers, texts = cells.split_cells(
+        pl.DataFrame([batch[name] for name in columns.values()]), dialect, tally
+    )
     parts = []
     for name, column in columns.items():
         if column not in numbers:

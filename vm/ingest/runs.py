@@ -86,7 +86,7 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
     categories = {name: words for name, words in categories.items() if words.notna().any()}
 
     runs.loc[~has_value.any(axis=0), "fault"] = "no sensor has a usable number"
-    for place in np.flatnonzero(is_disputed.any(axis=0)):
+    for place in np.flatnonzero(is_disputed.any(axis=0)).tolist():
         names = some(np.array(sensors)[is_disputed[:, place]].tolist(), 3)
         runs.loc[place, "fault"] = (
             f"rows of the same time disagree on {names}; remove one, add what tells them apart to "
@@ -115,7 +115,7 @@ def _readings(samples: pl.DataFrame, sensors: list[str], format: SensorFormat, t
                 )
         for what, is_dropped in dropped.items():
             if is_dropped.any():
-                tally.count(what, [sensor], [np.count_nonzero(~np.isnan(row[is_dropped]))])
+                tally.count(what, [sensor], [int(np.count_nonzero(~np.isnan(row[is_dropped])))])
                 row[is_dropped] = np.nan
         tally.count("Empty sensor cells", [sensor], [absent - words])
         if words and absent < len(row):

@@ -4,23 +4,28 @@ A frame of samples has the LABELS, `at` in microseconds, and for each sensor a c
 NUMBER + sensor and, where it holds words, one named TEXT + sensor. A long table has the sensor in `name`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from vm.config.sources import Inputs
 from vm.ingest import cells
 from vm.ingest.columns import fold, is_among, require
 from vm.ingest.faults import Entry, Tally, UnfitError
 from vm.ingest.files import File
-from vm.ingest.readers import Dialect, Reader, open_table
+from vm.ingest.readers import BATCH_CELLS, Dialect, Reader, as_frame, open_table
 from vm.ingest.times import as_instants, unreadable
 from vm.schemas.names import SEPARATOR
 
 LABELS = ("key", "step", "tool", "context", "lot", "aliases", "source")
 NUMBER, TEXT = "#", "$"
+_FEW = 100
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class SensorFormat:
     def labels(self) -> dict[str, str]:
         """The columns read as text, and the config key that asks for each."""
         sensors = self.config.sensors
-        named = {
+        named: dict[str, list[Any]] = {
             "the key of metrology or upstream": self.aliases,
             "sensors.only": list(sensors.only),
             "sensors.skip": list(sensors.skip),
@@ -88,42 +93,50 @@ class SensorFile:
     found: dict[str, str]
     sensors: list[str]
 
-    def samples(self, spelling: Mapping[str, str], tally: Tally) -> Iterator[pl.DataFrame]:
-        """Yield the usable rows. `spelling` names sensors by their folded name."""
+    def tables(self, tally: Tally) -> Iterator[pa.Table]:
+        return self.reader.tables([*dict.fromkeys([*self.found.values(), *self.sensors])], tally)
+
+    def samples(
+        self, tables: Mapping[str, pa.Table], spelling: Mapping[str, str], tally: Tally
+    ) -> pl.DataFrame:
+        """The usable rows of a table of this file, or of like tables of several, given by source.
+
+        `spelling` names each sensor by its folded name. What is set aside is put down to this file.
+        """
         config, dialect, source = self.format.config.sensors, self.format.dialect, self.reader.file.source
         names = {name: spelling.get(fold(name), name) for name in self.sensors}
         if len(set(names.values())) < len(names):  # this file tells `p` from `P`
-            alike = list(names.values())
-            names = {name: usual if alike.count(usual) == 1 else name for name, usual in names.items()}
+            uses = Counter(names.values())
+            names = {name: usual if uses[usual] == 1 else name for name, usual in names.items()}
         if config.long:
             names = {self.found[config.long.value]: ""}
-        complaint, has_rows = None, False
-        for batch in self.reader.batches([*dict.fromkeys([*self.found.values(), *names])], tally):
-            rows = self._labelled(batch, tally)
-            if not rows["is_kept"].all():
-                batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
-            if not len(rows):
-                continue
-            times = batch[self.found[config.time]]
-            at = as_instants(times, dialect, tally).to_physical().alias("at")
-            numbers, texts = cells.split_cells(pl.DataFrame([batch[name] for name in names]), dialect)
-            rows = rows.drop("is_kept").hstack(
-                [
-                    at,
-                    *(column.alias(NUMBER + names[name]) for name, column in numbers.items()),
-                    *(column.alias(TEXT + names[name]) for name, column in texts.items()),
-                ]
-            )
-            if at.has_nulls():
-                complaint = complaint or unreadable(times.filter(at.is_null())[0], times.name, dialect)
-                tally.set_aside(Entry("row", source, complaint), at.null_count())
-                tally.untimed_keys |= dict.fromkeys(rows["key"].filter(at.is_null()).unique(), source)
-                rows = rows.filter(at.is_not_null())
-            if len(rows):
-                has_rows = True
-                yield rows
-        if complaint and not has_rows:
+        batch = as_frame(pa.concat_tables(tables.values()))
+        origin = np.repeat(np.arange(len(tables), dtype=np.uint32), [len(table) for table in tables.values()])
+        rows = self._labelled(batch, tally)
+        rows = rows.hstack([pl.Series("source", list(tables), pl.Categorical).gather(origin)])
+        if not rows["is_kept"].all():
+            batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
+        if not len(rows):
+            return rows
+        times = batch[self.found[config.time]]
+        at = as_instants(times, dialect, tally).to_physical().alias("at")
+        numbers, texts = cells.split_cells(pl.DataFrame([batch[name] for name in names]), dialect, tally)
+        rows = rows.drop("is_kept").hstack(
+            [
+                at,
+                *(column.alias(NUMBER + names[name]) for name, column in numbers.items()),
+                *(column.alias(TEXT + names[name]) for name, column in texts.items()),
+            ]
+        )
+        if not at.has_nulls():
+            return rows
+        complaint = unreadable(times.filter(at.is_null())[0], times.name, dialect)
+        # A last batch of a row or two may well be all bad; a whole file or a large batch may not.
+        if not at.count() and (len(at) > _FEW or self.reader.cells < BATCH_CELLS // 4):
             raise UnfitError(complaint)
+        tally.set_aside(Entry("row", source, complaint), at.null_count())
+        tally.untimed_keys |= dict.fromkeys(rows["key"].filter(at.is_null()).unique(), source)
+        return rows.filter(at.is_not_null())
 
     def _labelled(self, batch: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """Each row's labels and whether it is kept, worked out once for each stretch of like rows."""
@@ -146,7 +159,6 @@ class SensorFile:
             context=pl.when(context.str.strip_chars(SEPARATOR) != "").then(context),
             lot=optional(config.lot),
             aliases=aliases,
-            source=pl.lit(source),
             **({"name": text[config.long.name]} if config.long else {}),
             is_kept=cells.is_selected(config, text),
         )

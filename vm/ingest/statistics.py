@@ -23,7 +23,7 @@ class Block:
     def __init__(self, values: Floats, seconds: Floats) -> None:
         self.values, self.seconds = values, seconds
         self.is_missing = np.isnan(values)
-        self.count = values.shape[-1] - _count(self.is_missing)
+        self.count: Integers = values.shape[-1] - _count(self.is_missing)
 
     @cached_property
     def ordered(self) -> Floats:
@@ -33,7 +33,7 @@ class Block:
         """The value at a rank from the smallest."""
         sensors, steps, samples = self.values.shape
         starts = np.arange(0, self.values.size, samples).reshape(sensors, steps)
-        return self.ordered.take(starts + rank.clip(0, samples - 1))
+        return np.asarray(self.ordered.take(starts + rank.clip(0, samples - 1)))
 
     @cached_property
     def median(self) -> Floats:

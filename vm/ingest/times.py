@@ -148,6 +148,7 @@ class _Clock:
         is_day_first = (day_first.is_not_null() & month_first.is_null()).any()
         is_month_first = (month_first.is_not_null() & day_first.is_null()).any()
         doubtful = cells.filter(day_first != month_first)
+        self.tally.has_inferred |= len(doubtful) > 0
         if is_day_first == is_month_first and len(doubtful):
             raise UnfitError(
                 f"{doubtful[0]!r} in column {self.column!r} does not tell day from month; set "
