@@ -179,7 +179,9 @@ class _Text(Reader):
                     block_size=1 << 23,
                     use_threads=False,
                 ),
-                pyarrow.csv.ParseOptions(self._separator, newlines_in_values=True, invalid_row_handler=skip),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=skip
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     include_columns=[names[place] for place in places],

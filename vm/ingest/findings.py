@@ -1,0 +1,134 @@
+"""What an engineer should know about the inputs before trusting estimates made from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from vm.ingest.faults import some
+from vm.schemas.inputs import RUNS
+from vm.schemas.names import Feature
+
+# No tool sensor tracks a measurement this closely; a result that was joined into the sensor files does.
+_COPY_CORRELATION = 0.995
+_FEWEST_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`targets` has a row per measured name, and `tools` one per tool with its runs and measured share."""
+
+    runs: int
+    samples: int
+    first_at: pd.Timestamp
+    last_at: pd.Timestamp
+    sensors: list[str]
+    categories: list[str]
+    steps: list[str]
+    targets: pd.DataFrame
+    tools: pd.DataFrame
+    warnings: list[str]
+
+
+def examine(
+    runs: pd.DataFrame, measurements: pd.DataFrame, names: tuple[str, ...], tool_of: Mapping[str, str]
+) -> Findings:
+    """Describe the runs and measurements tables. `tool_of` maps a route to its tool."""
+    finals = runs[["run_id", "ended_at"]].sort_values("ended_at").drop_duplicates("run_id", keep="last").index
+    fixed = runs[list(RUNS.columns)].loc[finals]
+    features = {name: Feature.parse(name) for name in runs.columns if name not in RUNS.columns}
+    numeric = {name: f.sensor for name, f in features.items() if f.sensor and f.statistic != "category"}
+    latest = measurements.dropna(subset="run_id").sort_values("sequence")
+    latest = latest.drop_duplicates(["run_id", "target"], keep="last")
+    results = latest[latest["role"] == "target"]
+
+    targets = latest.groupby("target")["value"].agg(["count", "min", "median", "max"]).reindex(names)
+    unmatched = measurements.loc[measurements["run_id"].isna(), "target"].value_counts()
+    targets = targets.assign(
+        count=targets["count"].fillna(0), unmatched=unmatched.reindex(names, fill_value=0)
+    )
+    is_measured = fixed["run_id"].isin(results["run_id"])
+    tools = is_measured.groupby(fixed["route"].map(lambda route: tool_of.get(route, route)))
+    tools = tools.agg(runs="size", measured="sum", share="mean").sort_values("runs", ascending=False)
+
+    warnings = [f"No run has a value of {name}." for name in targets.index[targets["count"] == 0]]
+    for target, rows in results.groupby("target"):
+        places = pd.Series(fixed.index, fixed["run_id"])[rows["run_id"]].to_numpy()
+        values = pd.Series(rows["value"].to_numpy(), places)
+        if copies := _copies(runs[list(numeric)], values):
+            warnings.append(
+                f"{some(sorted({numeric[name] for name in copies}))} looks like a copy of {target}. If it is "
+                "known only after metrology, add it to sensors.ignore."
+            )
+    warnings += _sensor_warnings(runs, features, is_measured) + _site_warnings(latest)
+    return Findings(
+        runs=len(fixed),
+        samples=int(fixed["samples"].sum()),
+        first_at=fixed["started_at"].min(),
+        last_at=fixed["ended_at"].max(),
+        sensors=sorted(set(numeric.values())),
+        categories=sorted(f.sensor for f in features.values() if f.statistic == "category"),
+        steps=sorted({f.step for f in features.values() if f.step}, key=lambda step: (len(step), step)),
+        targets=targets.astype({"count": int}),
+        tools=tools,
+        warnings=warnings,
+    )
+
+
+def _copies(features: pd.DataFrame, values: pd.Series) -> list[str]:
+    """Features that order the runs as the target does. Ranks, since one gross value can fake or hide it."""
+    values = values.iloc[-1000:]
+    cells, target = features.loc[values.index].to_numpy().T, values.to_numpy()
+    copies = []
+    for name, column in zip(features.columns, cells, strict=True):
+        both = ~np.isnan(column)
+        if both.sum() >= _FEWEST_RUNS:
+            ranks = [np.unique(side[both], return_inverse=True)[1] for side in (column, target)]
+            if min(r.max() for r in ranks) >= 2 and abs(np.corrcoef(ranks)[0, 1]) >= _COPY_CORRELATION:
+                copies.append(name)
+    return copies
+
+
+def _sensor_warnings(
+    runs: pd.DataFrame, features: Mapping[str, Feature], is_measured: pd.Series
+) -> list[str]:
+    by_sensor: dict[str, list[str]] = {}
+    for name, feature in features.items():
+        if feature.statistic in ("value", "mean"):
+            by_sensor.setdefault(feature.sensor, []).append(name)
+    order = runs.loc[is_measured.index, "started_at"].sort_values().index
+    measured, recent = is_measured[order].to_numpy(), max(len(order) // 10, 2 * _FEWEST_RUNS)
+    constant, stuck, with_results = [], [], []
+    for sensor, names in by_sensor.items():
+        levels = np.array([runs[name].to_numpy()[order] for name in names])
+        is_given = ~np.isnan(levels).all(axis=0)
+        given = levels[:, is_given]
+        if given.shape[1] < _FEWEST_RUNS:
+            continue
+        if np.nanmin(given) == np.nanmax(given):
+            constant.append(sensor)
+        elif np.nanmin(given[:, -recent:]) == np.nanmax(given[:, -recent:]):
+            before = np.fmax.reduce(given[:, :-recent])
+            if len(np.unique(before)) > len(before) / 2:  # a set point also stands still, but always did
+                stuck.append(sensor)
+        if measured.mean() < 0.8 and measured[is_given].all():
+            with_results.append(sensor)
+    messages = {
+        "Sensors that never change: {}.": constant,
+        "Sensors that varied, but are stuck in the latest runs: {}.": stuck,
+        "Sensors with values for measured runs only: {}. Add any that are results to sensors.ignore.": with_results,
+    }
+    return [message.format(some(sorted(names), 10)) for message, names in messages.items() if names]
+
+
+def _site_warnings(latest: pd.DataFrame) -> list[str]:
+    warnings = []
+    for target, sites in latest.groupby("target")["sites"]:
+        usual = sites.mode().max()
+        if short := int((sites < usual).sum()):
+            warnings.append(
+                f"{target}: {short:,} runs have fewer than the usual {usual} sites, down to {sites.min()}. "
+                "Set min_sites to refuse such results."
+            )
+    return warnings
