@@ -72,6 +72,7 @@ def validate(config: Annotated[Path, typer.Argument(help="The process step's TOM
             store,
             now=pd.Timestamp.now("UTC"),
             progress=lambda done, due: bar.update(task, completed=done, total=due),
+            is_preview=True,
         )
     console, runs = _console(), store.read(RUNS)
     quarantine = store.read(QUARANTINE)

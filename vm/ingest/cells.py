@@ -89,9 +89,11 @@ def split_cells(
 
 
 def is_sentinel(values: NDArray[np.float64], source: Readings) -> NDArray[np.bool_]:
-    found = np.abs(values) >= _OVERFLOW
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    # Most columns have none, and their extremes show it quickly.
+    found = np.abs(values) >= _OVERFLOW if max(-low, high) >= _OVERFLOW else np.zeros(len(values), bool)
     for code in source.missing:
-        if not isinstance(code, str):
+        if not isinstance(code, str) and low - 1 <= code <= high + 1:
             # A 32-bit column holds the nearest value it can.
             for spelling in {code, float(np.float32(np.clip(code, -_OVERFLOW, _OVERFLOW)))}:
                 found |= values == spelling

@@ -1,8 +1,10 @@
 """Summarising any amount of sensor data in bounded memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +19,8 @@ from vm.ingest.readers import BATCH_CELLS
 from vm.ingest.runs import summarise
 from vm.ingest.samples import SensorFile, SensorFormat
 
-CHUNK_CELLS = 16_000_000
+CHUNK_CELLS = 12_000_000
+_EDGE_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,25 @@ class Job:
 
 @dataclass
 class Scan:
-    """What a job found. A run that spans chunks has a piece in each, to be summarised again as a whole."""
+    """What a job found. A run that spans chunks has a piece in each, to be summarised again as a whole.
+
+    That is likeliest at a chunk's ends, so `edges` keeps those runs' samples to save reading them twice.
+    """
 
     chunks: list[pd.DataFrame] = field(default_factory=list)
+    edges: list[pl.DataFrame] = field(default_factory=list)
     read: dict[str, Span] = field(default_factory=dict)
     refused: dict[str, UnfitError] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
+
+    def add(self, other: "Scan") -> None:
+        """Take over what another job found."""
+        self.chunks += other.chunks
+        self.edges += other.edges
+        self.read |= other.read
+        self.refused |= other.refused
+        self.tally.add(other.tally)
+        other.chunks.clear()
 
 
 def plan(files: Iterable[SensorFile], spelling: Mapping[str, str]) -> list[Job]:
@@ -56,13 +72,13 @@ def scan(job: Job) -> Scan:
     held: list[pl.DataFrame] = []
     for batch in _samples(job, result):
         if len(job.files) == 1 and sum(rows.height * rows.width for rows in held) >= CHUNK_CELLS:
-            result.chunks.append(_summarised(held, format, result.tally))
+            _summarise(held, format, result)
         held.append(batch)
     if len(job.files) == 1 and result.refused:
         return Scan(refused=result.refused)
     held = [batch for batch in held if batch["source"][0] not in result.refused]
     if held:
-        result.chunks.append(_summarised(held, format, result.tally))
+        _summarise(held, format, result)
     return result
 
 
@@ -117,9 +133,13 @@ def _samples(job: Job, result: Scan) -> Iterator[pl.DataFrame]:
 
 
 def gather(
-    files: Iterable[File], sizes: pd.Series, format: SensorFormat, spelling: Mapping[str, str]
-) -> Iterator[pd.DataFrame]:
-    """Summarise some keys from all the files that hold them. `sizes` gives about how many samples each has.
+    files: Iterable[File],
+    edges: list[pl.DataFrame],
+    sizes: pd.Series,
+    format: SensorFormat,
+    spelling: Mapping[str, str],
+) -> list[pd.DataFrame]:
+    """Summarise some keys from the files and edges that hold them. `sizes` gives about how many samples each has.
 
     Each file is read once, and the samples wait on disk in groups that fit memory.
     """
@@ -130,13 +150,17 @@ def gather(
     )
     with tempfile.TemporaryDirectory(prefix="vm-") as folder:
         waiting: dict[int, list[Path]] = {}
-        for batch in _reread(files, format, spelling):
+        for batch in chain(edges, _reread(files, format, spelling)):
             for (group,), rows in batch.join(groups, on="key").partition_by("group", as_dict=True).items():
                 paths = waiting.setdefault(group, [])
                 paths.append(Path(folder, f"{group}-{len(paths)}.arrow"))
                 rows.drop("group").write_ipc(paths[-1])
+        whole = []
         for paths in waiting.values():
-            yield _summarised([pl.read_ipc(path.read_bytes()) for path in paths], format, Tally())
+            result = Scan()
+            _summarise([pl.read_ipc(path.read_bytes()) for path in paths], format, result)
+            whole += result.chunks
+    return whole
 
 
 def _reread(
@@ -152,11 +176,27 @@ def _reread(
         raise OSError(f"A sensor file changed while it was being read: {error}") from error
 
 
-def _summarised(batches: list[pl.DataFrame], format: SensorFormat, tally: Tally) -> pd.DataFrame:
-    """Empties `batches`, so that their memory is freed with the chunk."""
+def _summarise(batches: list[pl.DataFrame], format: SensorFormat, result: Scan) -> None:
+    """Add a chunk to the result, and empty `batches` so that their memory is freed."""
     samples = pl.concat(batches, how="diagonal")
     batches.clear()
     try:
-        return summarise(samples, format, tally)
+        runs = summarise(samples, format, result.tally)
     except UnfitError as error:
         raise ConfigError(f"{samples['source'][0]}: {error}.") from error
+    keys = pl.concat([samples["key"].head(_EDGE_ROWS), samples["key"].tail(_EDGE_ROWS)]).unique()
+    is_edge = samples["key"].is_in(keys.implode())
+    if is_edge.sum() * samples.width > CHUNK_CELLS // 50:
+        keys = keys.clear()
+    else:
+        result.edges.append(samples.filter(is_edge).rechunk())
+    result.chunks.append(runs.assign(is_edge=runs["key"].isin(keys.to_list())))
+
+
+def in_threads(work: Callable[[Job], Scan], jobs: list[Job]) -> Iterator[Scan]:
+    """Like `map`, but one job reads while another computes. More at once would only cost memory."""
+    pool = ThreadPoolExecutor(2)
+    try:
+        yield from pool.map(work, jobs)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -60,7 +60,13 @@ def draft_config(paths: Sequence[Path], folder: Path, *, encoding: str = "utf-8"
 
     # Metrology with many sites can outweigh a summary file, but it has fewer columns or no times.
     sensors = next((kind for kind in kinds if kind.time()), kinds[0])
-    others = [(kind, guesses.shared_key(sensors, kind)) for kind in kinds if kind is not sensors]
+    # Sensors come and go, but metrology files with other columns are another kind of measurement.
+    rest = [reader for kind in kinds if kind is not sensors for reader in kind.readers]
+    others = [
+        (kind, guesses.shared_key(sensors, kind))
+        for kind in guesses.sort_into_kinds(rest, likeness=1)
+        if len(kind.rows)
+    ]
     metrology, joins = next(((kind, key) for kind, key in others if key), others[0] if others else (None, {}))
     for kind, _ in others:
         if kind is not metrology:

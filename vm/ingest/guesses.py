@@ -135,12 +135,12 @@ def dialect_for_guessing(**options: object) -> Dialect:
     return Dialect("sensors", Readings.model_validate({"path": ".", **options}), "UTC", Capacity())
 
 
-def sort_into_kinds(readers: Iterable[Reader]) -> list[Kind]:
+def sort_into_kinds(readers: Iterable[Reader], *, likeness: float = 0.7) -> list[Kind]:
     """Group files by their columns, the kind with most data first."""
     kinds: dict[frozenset[str], Kind] = {}
     for reader in readers:
         names = frozenset(map(fold, reader.columns))
-        alike = next((known for known in kinds if len(known & names) >= 0.7 * len(known | names)), names)
+        alike = next((known for known in kinds if len(known & names) >= likeness * len(known | names)), names)
         kinds.setdefault(alike, Kind()).readers.append(reader)
     return sorted(kinds.values(), key=lambda kind: -sum(reader.cells for reader in kind.readers))
 

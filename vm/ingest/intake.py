@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config.sources import Inputs
+from vm.ingest.chunks import in_threads
 from vm.ingest.faults import Entry
 from vm.ingest.joins import UNMATCHED
 from vm.ingest.ledger import Ledger
@@ -35,14 +36,18 @@ def take_in(
     *,
     now: pd.Timestamp,
     progress: Callable[[int, int], None] | None = None,
-    map_files: MapFiles = map,
+    map_files: MapFiles = in_threads,
+    is_preview: bool = False,
 ) -> Intake:
     """Read the new and changed files, and stage what follows from them without committing it.
 
     `progress` is told the files done and due. `map_files` may spread the sensor files over processes.
+    A preview, whose store is thrown away, drops most features of very large input.
     A config that does not fit the files raises `ConfigError` before anything is staged.
     """
-    ledger = Ledger(config, store, now.tz_convert("UTC").floor("us").as_unit("us"), progress)
+    ledger = Ledger(
+        config, store, now.tz_convert("UTC").floor("us").as_unit("us"), progress, is_preview=is_preview
+    )
     sensor_files = ledger.list_files("sensors", config.sensors)
     formats = [MeasuredFormat(config, "metrology", config.metrology)]
     formats += [MeasuredFormat(config, f"upstream.{i}", source) for i, source in enumerate(config.upstream)]

@@ -42,9 +42,16 @@ class Ledger:
     """What all sections share while they are taken in."""
 
     def __init__(
-        self, config: Inputs, store: Store, now: pd.Timestamp, progress: Callable[[int, int], None] | None
+        self,
+        config: Inputs,
+        store: Store,
+        now: pd.Timestamp,
+        progress: Callable[[int, int], None] | None,
+        *,
+        is_preview: bool,
     ) -> None:
         self.config, self.store, self.now, self._progress = config, store, now, progress
+        self.is_preview = is_preview
         self.tally = Tally()
         self.notes: list[str] = []
         self.listings: list[Listing] = []

@@ -104,7 +104,7 @@ def _readings(samples: pl.DataFrame, sensors: list[str], format: SensorFormat, t
     config = format.config.sensors
     values = np.empty((len(sensors), len(samples)))
     for sensor, row in zip(sensors, values, strict=True):
-        row[:] = samples[NUMBER + sensor].to_numpy()
+        np.concatenate([part.to_numpy() for part in samples[NUMBER + sensor].get_chunks()], out=row)
         words = samples[TEXT + sensor].count() if TEXT + sensor in samples else 0
         absent = int(np.count_nonzero(np.isnan(row)))
         dropped = {"Sentinel values, taken as missing": is_sentinel(row, config)}
@@ -214,7 +214,7 @@ def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
 
 
 def _codes(labels: pl.Series) -> Integers:
-    return labels.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    return labels.to_physical().fill_null(2**32 - 1).to_numpy().astype(np.int64)
 
 
 def _differs(values: NDArray[np.generic]) -> NDArray[np.bool_]:

@@ -10,41 +10,43 @@ from vm.ingest.columns import fold, hint, is_among
 from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.files import File
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.runs import TOO_LONG
+from vm.ingest.passes import OUTLINE, whole_runs
 from vm.ingest.samples import SensorFormat
 from vm.schemas.inputs import QUARANTINE, RUNS
 from vm.schemas.names import SEPARATOR, Feature
 
 MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Iterable[chunks.Scan]]
-_OUTLINE = ["key", "started_at", "ended_at", "samples", "sources"]
+_PREVIEW_CELLS = 40_000_000
+_THINNED = "To fit memory, this preview examined only the sensors' means."
 
 
 def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> revisions.Revision:
     """Work out how the due files change the runs table. Nothing is staged yet."""
     if not listing.due:
         return revisions.Revision.none()
-    format = SensorFormat(ledger.config)
-    found = _scan(ledger, listing, list(listing.due.values()), format, map_files)
-    ledger.check_fit(listing)
-    if again := _holding_unusable_parts(ledger, listing, found):
-        listing.due |= again
-        found += _scan(ledger, listing, list(again.values()), format, map_files)
-
-    fresh = pd.concat(
-        [chunk.assign(chunk=number) for number, chunk in enumerate(found)]
-        or [RUNS.empty().drop(columns=["run_id", "ingested_at"]).assign(fault="", chunk=0)],
-        ignore_index=True,
+    format, found = (
+        SensorFormat(ledger.config),
+        chunks.Scan(read=listing.read, refused=listing.refused, tally=ledger.tally),
     )
-    del found
-    fresh, replaced = _whole_runs(ledger, listing, fresh, format)
-    fresh = _usable(ledger, fresh)
+    _scan(ledger, listing, list(listing.due.values()), format, map_files, found)
+    ledger.check_fit(listing)
+    if again := _holding_unusable_parts(ledger, listing, found.chunks):
+        listing.due |= again
+        _scan(ledger, listing, list(again.values()), format, map_files, found)
+    fresh, replaced = whole_runs(ledger, listing, found, format)
+    fresh = _usable(ledger, _thinned(fresh) if _THINNED in ledger.notes else fresh)
     _note_sensors(ledger, fresh)
     return revisions.revise(ledger, fresh, replaced)
 
 
 def _scan(
-    ledger: Ledger, listing: Listing, files: list[File], format: SensorFormat, map_files: MapFiles
-) -> list[pd.DataFrame]:
+    ledger: Ledger,
+    listing: Listing,
+    files: list[File],
+    format: SensorFormat,
+    map_files: MapFiles,
+    found: chunks.Scan,
+) -> None:
     fitting = []
     for file in files:
         try:
@@ -58,14 +60,24 @@ def _scan(
     spelling = {fold(name): name for file in reversed(fitting) for name in file.sensors}
     ledger.state["spelling"] = spelling = spelling | ledger.state.get("spelling", {})
 
-    found = []
     for result in map_files(chunks.scan, chunks.plan(fitting, spelling)):
-        found += result.chunks
-        listing.read |= result.read
-        listing.refused |= result.refused
-        ledger.tally.add(result.tally)
+        found.add(result)
         ledger.advance(len(result.read) + len(result.refused))
-    return found
+        is_large = sum(runs.size for runs in found.chunks) > _PREVIEW_CELLS
+        if (
+            ledger.is_preview
+            and is_large
+            and ledger.config.sensors.layout == "trace"
+            and _THINNED not in ledger.notes
+        ):
+            ledger.notes.append(_THINNED)
+        if _THINNED in ledger.notes:
+            found.chunks = [_thinned(runs) for runs in found.chunks]
+
+
+def _thinned(runs: pd.DataFrame) -> pd.DataFrame:
+    surplus = [name for name in runs.columns if "|" in name and not name.endswith(("|mean", "|category"))]
+    return runs.drop(columns=surplus).copy() if surplus else runs
 
 
 def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.DataFrame]) -> dict[str, File]:
@@ -78,90 +90,6 @@ def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.Dat
     return {s: listing.present[s] for s in sorted(sources) if s not in listing.due and listing.can_reread(s)}
 
 
-def _whole_runs(
-    ledger: Ledger, listing: Listing, fresh: pd.DataFrame, format: SensorFormat
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Join up the pieces of each pass. Return the new rows, and an outline of the runs they replace."""
-    new = fresh[[*_OUTLINE, "chunk"]].drop_duplicates(["chunk", "key", "started_at"], keep="last")
-    stored = _stored_nearby(ledger, listing, new)
-    pieces = pd.concat([new.assign(is_new=True), stored.assign(is_new=False)], ignore_index=True)
-    pieces = pieces.sort_values(["key", "started_at"], ignore_index=True)
-    reach = pieces.groupby("key")["ended_at"].cummax().shift() + ledger.config.sensors.pass_gap
-    pieces["pass"] = ((pieces["key"] != pieces["key"].shift()) | (pieces["started_at"] > reach)).cumsum()
-    pieces = pieces[~pieces["is_new"] | pieces["pass"].duplicated(keep=False)]  # the others are whole already
-
-    holders = (
-        pieces[["pass", "is_new"]].assign(source=pieces["sources"].str.split(SEPARATOR)).explode("source")
-    )
-    holders["is_read"] = holders["source"].isin(list(listing.read))
-    holders["is_there"] = holders["source"].map(
-        {s: listing.can_reread(s) for s in holders["source"].unique()}
-    )
-    holders = holders.astype({"is_there": bool})
-    distinct = pieces[pieces["is_new"]].drop_duplicates(["pass", "started_at", "ended_at", "samples"])
-    passes = pieces.groupby("pass").agg(
-        key=("key", "first"), first_at=("started_at", "min"), last_at=("ended_at", "max"),
-        pieces=("is_new", "sum"), size=("samples", "sum"),
-    )  # fmt: skip
-    passes = passes[passes.index.isin(holders.loc[holders["is_read"], "pass"])]
-    is_split = (passes["pieces"] > 1) | passes.index.isin(holders.query("is_there and not is_read")["pass"])
-    is_huge = distinct.groupby("pass")["samples"].sum() > ledger.config.capacity.samples_per_run
-    is_huge = is_huge.reindex(passes.index, fill_value=False)
-
-    if is_split.any():
-        inside = _pass_of(fresh, passes[is_split])
-        huge = fresh.loc[inside[inside.isin(passes.index[is_huge])].drop_duplicates().index]
-        split = passes[is_split & ~is_huge]
-        sources = holders.loc[holders["is_there"] & holders["pass"].isin(split.index), "source"].unique()
-        files = [listing.present[source] for source in sorted(sources)]
-        sizes = split.groupby("key", sort=False)["size"].sum()
-        redone = chunks.gather(files, sizes, format, ledger.state["spelling"])
-        whole = [runs[_pass_of(runs, split).notna()] for runs in redone]
-        fresh = pd.concat([fresh[inside.isna()], huge.assign(fault=TOO_LONG), *whole], ignore_index=True)
-
-    stored = pieces[~pieces["is_new"] & pieces["pass"].isin(passes.index)]
-    bereft = passes[passes.index.isin(holders.query("not is_there")["pass"])]
-    return _keep_fuller(ledger, fresh.drop(columns="chunk"), stored, bereft)
-
-
-def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.DataFrame:
-    """An outline of the stored runs that may share a file or a pass with what was just read."""
-    ends = [at for span in (*listing.read.values(), listing.stored_span(listing.read)) for at in span if at]
-    columns = ["run_id", *_OUTLINE]
-    if not ends:
-        return RUNS.empty()[columns]
-    gap, longest = ledger.config.sensors.pass_gap, pd.Timedelta(seconds=ledger.state.get("longest_run_s", 0))
-    runs = ledger.store.read(RUNS, since=min(ends) - longest - gap, until=max(ends) + gap, columns=columns)
-    runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last")
-    is_rewritten = (
-        runs["sources"].str.split(SEPARATOR).explode().isin(list(listing.read)).groupby(level=0).any()
-    )
-    return runs[runs["key"].isin(new["key"]) | is_rewritten]
-
-
-def _pass_of(runs: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
-    """The pass within which each run starts, or null."""
-    pairs = runs[["key", "started_at"]].reset_index(names="row").merge(passes.reset_index(), on="key")
-    pairs = pairs[pairs["started_at"].between(pairs["first_at"], pairs["last_at"])]
-    return pairs.set_index("row")["pass"].reindex(runs.index)
-
-
-def _keep_fuller(
-    ledger: Ledger, fresh: pd.DataFrame, stored: pd.DataFrame, bereft: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Where a file of a stored run is gone, keep whichever summary has more samples."""
-    if not len(bereft):
-        return fresh, stored
-    inside = _pass_of(fresh, bereft)
-    finals = fresh[_OUTLINE].assign(**{"pass": inside}).dropna().drop_duplicates("pass", keep="last")
-    before = stored.groupby("pass")["samples"].sum().reindex(bereft.index)
-    kept = bereft.index[finals.set_index("pass")["samples"].reindex(bereft.index, fill_value=0) < before]
-    reason = "samples of a run whose other files are gone; the fuller stored summary is kept"
-    for run in finals[finals["pass"].isin(kept)].itertuples():
-        ledger.tally.set_aside(Entry("row", run.sources, reason, run.key), run.samples)
-    return fresh[~inside.isin(kept)], stored[~stored["pass"].isin(kept)]
-
-
 def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
     """Quarantine the runs whose last version has a fault, and drop other faulty versions."""
     untimed = pd.Series(ledger.tally.untimed_keys, dtype="str")
@@ -171,9 +99,7 @@ def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
     if not is_faulty.any():
         return fresh.drop(columns="fault")
     verdict = fresh.groupby(["key", "started_at"])["fault"].transform("last")
-    failed = fresh.loc[verdict != "", [*_OUTLINE, "fault"]].drop_duplicates(
-        ["key", "started_at"], keep="last"
-    )
+    failed = fresh.loc[verdict != "", [*OUTLINE, "fault"]].drop_duplicates(["key", "started_at"], keep="last")
     for run in failed.itertuples():
         reason = f"run of {run.started_at:%Y-%m-%d %H:%M:%S} UTC: {run.fault}"
         ledger.tally.set_aside(Entry("run", run.sources, reason, run.key))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_BLOCK_CELLS = 1 << 17  # fits the processor's cache
+_BLOCK_CELLS = 1 << 18  # about fills the processor's cache
 
 
 class Block:
@@ -124,10 +124,11 @@ def summarise_steps(
         offsets, last = np.arange(width), lengths[steps, None] - 1
         samples = rows[starts[steps, None] + np.minimum(offsets, last)]
         seconds = (ticks[samples] - ticks[samples[:, :1]]) / 1e6
+        padding = np.where(offsets > last, np.nan, 0.0)
         sensors = max(_BLOCK_CELLS // samples.size, 1)
         for first in range(0, len(values), sensors):
-            cells = values[first : first + sensors].take(samples, axis=1)
-            cells += np.where(offsets > last, np.nan, 0.0)
+            cells = values[first : first + sensors].take(samples, axis=1, mode="clip")
+            cells += padding
             block = Block(cells, seconds)
             with np.errstate(invalid="ignore", divide="ignore"):
                 for place, statistic in enumerate(statistics.values()):
