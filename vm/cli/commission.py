@@ -78,11 +78,8 @@ def validate(config: Annotated[Path, typer.Argument(help="The process step's TOM
     quarantine = store.read(QUARANTINE)
     lost = quarantine.loc[quarantine["kind"] == "run", "count"].sum()
     usable = runs["run_id"].nunique()
-    console.print(
-        f"{job.name}: {intake.files_read:,} files, {usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined",
-        style="bold",
-        soft_wrap=True,
-    )
+    account = f"{usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined"
+    console.print(f"{job.name}: {intake.files_read:,} files, {account}", style="bold", soft_wrap=True)
     warnings = []
     if usable:
         names = tuple(name for source in (job.metrology, *job.upstream) for name in source.all_names)

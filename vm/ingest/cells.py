@@ -1,7 +1,7 @@
 """Cells as identifiers and as numbers. A cell means the same whatever type its file gave the column."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from vm.ingest.faults import Tally, UnfitError
 from vm.ingest.readers import Dialect
 from vm.schemas.names import SEPARATOR
 
+SENTINELS = "Sentinel values, taken as missing"
 # Instruments report an overflow as 9.9e37 or the largest 32-bit float.
 _OVERFLOW = 1e30
 _BLANKS = ("", "-", "--", "---", "?", ".", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "\\n")
@@ -19,11 +20,18 @@ _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{} ']\d{{3}})+"
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
-def as_text(column: pl.Series) -> pl.Expr:
+def identifiers(batch: pl.DataFrame, found: Mapping[str, str]) -> tuple[pl.DataFrame, dict[str, pl.Expr]]:
+    """Some columns, renamed since polars reads some names as patterns, and how to read each as text."""
+    ids = pl.DataFrame({f"c{place}": batch[column] for place, column in enumerate(found.values())})
+    for name, column in zip(found.values(), ids, strict=True):
+        if column.dtype.is_nested() or column.dtype == pl.Duration:
+            raise UnfitError(f"column {name!r} holds {column.dtype}, which cannot identify anything")
+    return ids, {name: _as_text(column) for name, column in zip(found, ids, strict=True)}
+
+
+def _as_text(column: pl.Series) -> pl.Expr:
     """An identifier, or null for a blank. `007` keeps its zeros, and `7.0` is `7`."""
     cells = pl.col(column.name)
-    if column.dtype.is_nested() or column.dtype == pl.Duration:
-        raise UnfitError(f"column {column.name!r} holds {column.dtype}, which cannot identify anything")
     if column.dtype.is_integer():
         return cells.cast(pl.String)
     if column.dtype.is_float():
@@ -66,7 +74,7 @@ def count_filled(rows: pl.DataFrame) -> int:
 
 
 def split_cells(
-    cells: pl.DataFrame, dialect: Dialect, tally: Tally
+    cells: Iterable[pl.Series], dialect: Dialect, tally: Tally
 ) -> tuple[dict[str, pl.Series], dict[str, pl.Series]]:
     """Each column's numbers, and the text of those columns that have cells neither number nor blank."""
     numbers, written = {}, []
@@ -82,8 +90,9 @@ def split_cells(
     if written:  # as one long column, so that thousands of them cost no more than one
         parsed, rest = _parse(pl.concat(written), [column.name for column in written], dialect, tally)
         for place, column in enumerate(written):
-            numbers[column.name] = parsed.slice(place * len(cells), len(cells))
-            if (text := rest.slice(place * len(cells), len(cells))).null_count() < len(cells):
+            rows = len(column)
+            numbers[column.name] = parsed.slice(place * rows, rows)
+            if (text := rest.slice(place * rows, rows)).null_count() < rows:
                 texts[column.name] = text
     return numbers, texts
 

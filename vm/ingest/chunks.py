@@ -4,18 +4,18 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 
 from vm.errors import ConfigError
+from vm.ingest.conversion import converted
 from vm.ingest.faults import Tally, UnfitError
 from vm.ingest.files import File
 from vm.ingest.ledger import Span
-from vm.ingest.readers import BATCH_CELLS
 from vm.ingest.runs import summarise
 from vm.ingest.samples import SensorFile, SensorFormat
 
@@ -85,49 +85,13 @@ def scan(job: Job) -> Scan:
 def _samples(job: Job, result: Scan) -> Iterator[pl.DataFrame]:
     """Yield the files' samples, noting in `result` how each file fared."""
     spans: dict[str, list[int]] = {file.reader.file.source: [] for file in job.files}
-    tallies = {source: Tally() for source in spans}
-
-    def convert(alike: list[tuple[SensorFile, pa.Table]]) -> Iterator[pl.DataFrame]:
-        """Converting costs much the same for one small table as for a hundred, so they go together."""
-        tables, tally = {file.reader.file.source: table for file, table in alike}, Tally()
-        source, error = next(iter(tables)), None
-        try:
-            rows = alike[0][0].samples(tables, job.spelling, tally)
-        except UnfitError as caught:
-            error = caught
-        if len(alike) > 1 and (error or tally.entries or tally.has_inferred):  # find out whose it is
-            size = -(-len(alike) // 8)
-            for first in range(0, len(alike), size):
-                yield from convert(alike[first : first + size])
-        elif error:
-            result.refused[source] = error
-        else:
-            tallies[source].add(tally)
-            if len(rows):
-                ends = rows.group_by("source").agg(first=pl.min("at"), last=pl.max("at"))
-                for name, *ticks in ends.rows():
-                    spans[name] += ticks
-                yield rows
-
-    small: dict[object, list[tuple[SensorFile, pa.Table]]] = {}
-    for source, file in zip(spans, job.files, strict=True):
-        try:
-            if file.reader.cells < BATCH_CELLS // 8:
-                if tables := list(file.tables(tallies[source])):
-                    table = pa.concat_tables(tables)
-                    small.setdefault(table.schema, []).append((file, table))
-            else:
-                for table in file.tables(tallies[source]):
-                    yield from convert([(file, table)])
-                    if source in result.refused:
-                        break
-        except UnfitError as error:
-            result.refused[source] = error
-    while small:
-        yield from convert(small.popitem()[1])
+    convert = partial(SensorFile.samples, spelling=job.spelling)
+    for rows in converted(job.files, convert, result.refused, result.tally):
+        for source, *ticks in rows.group_by("source").agg(first=pl.min("at"), last=pl.max("at")).rows():
+            spans[source] += ticks
+        yield rows
     for source, ticks in spans.items():
         if source not in result.refused:
-            result.tally.add(tallies[source])
             times = [pd.Timestamp(tick, unit="us", tz="UTC") for tick in sorted(ticks)]
             result.read[source] = (times[0], times[-1]) if times else (None, None)
 
@@ -139,7 +103,7 @@ def gather(
     format: SensorFormat,
     spelling: Mapping[str, str],
 ) -> list[pd.DataFrame]:
-    """Summarise some keys from the files and edges that hold them. `sizes` gives about how many samples each has.
+    """Summarise some keys from the files and edges that hold them. `sizes` counts each key's samples.
 
     Each file is read once, and the samples wait on disk in groups that fit memory.
     """

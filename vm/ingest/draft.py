@@ -1,10 +1,10 @@
 """A commented config, drafted from a look at the files."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from vm.errors import VmError
@@ -14,7 +14,7 @@ from vm.ingest.files import File, find_files
 from vm.ingest.guesses import Guess, Guesses, Kind
 from vm.ingest.readers import open_table
 
-_OFFERS = {
+_OFFERS: dict[str, dict[str, tuple[object, str]]] = {
     "sensors": {
         "step": ("STEP", "traces are summarised per step"),
         "tool": ("CHAMBER", "runs on one tool share its drift"),
@@ -113,7 +113,7 @@ def _path(kind: Kind, folder: Path) -> Guess:
     patterns = []
     for (parent, suffix), files in by_place.items():
         names = {file.path.name for file in files}
-        shared = re.sub(r"\d+$", "", os.path.commonprefix(list(names))) if len(names) > 1 else None
+        shared = re.sub(r"\d+$", "", _common_start(names)) if len(names) > 1 else None
         globs = [f"*{suffix}"] * (parent != folder) + ([f"{shared}*{suffix}"] if shared is not None else [])
         # A pattern must not sweep in files of another kind, or ones that were not given.
         exact = next((g for g in globs if {path.name for path in parent.glob(g)} == names), None)
@@ -122,6 +122,12 @@ def _path(kind: Kind, folder: Path) -> Guess:
     written = [(p.relative_to(folder) if p.is_relative_to(folder) else p).as_posix() for p in patterns]
     written = list(dict.fromkeys(written))
     return Guess(written[0] if len(written) == 1 else written, f"{len(kind.files):,} file(s) seen")
+
+
+def _common_start(names: set[str]) -> str:
+    return "".join(
+        a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
+    )
 
 
 def _rendered(sections: dict[str, Guesses]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 PARQUET = (".parquet", ".pq", ".parq")
-WORKBOOK = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOK = (".xlsx", ".xlsm", ".xls")
 _TEXT = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
 _SETTLING_NS = 10 * 60 * 10**9
 # What Excel, Spark and copying programs leave beside the data.

@@ -50,7 +50,9 @@ def examine(
     )
     is_measured = fixed["run_id"].isin(results["run_id"])
     tools = is_measured.groupby(fixed["route"].map(lambda route: tool_of.get(route, route)))
-    tools = tools.agg(runs="size", measured="sum", share="mean").sort_values("runs", ascending=False)
+    tools = tools.agg(runs="size", measured="sum", share="mean").sort_values(
+        "runs", ascending=False, kind="stable"
+    )
 
     warnings = [f"No run has a value of {name}." for name in targets.index[targets["count"] == 0]]
     for target, rows in results.groupby("target"):
@@ -85,7 +87,10 @@ def _copies(features: pd.DataFrame, values: pd.Series) -> list[str]:
         both = ~np.isnan(column)
         if both.sum() >= _FEWEST_RUNS:
             ranks = [np.unique(side[both], return_inverse=True)[1] for side in (column, target)]
-            if min(r.max() for r in ranks) >= 2 and abs(np.corrcoef(ranks)[0, 1]) >= _COPY_CORRELATION:
+            if (
+                min(r.max() for r in ranks) >= 2
+                and abs(np.asarray(np.corrcoef(ranks))[0, 1]) >= _COPY_CORRELATION
+            ):
                 copies.append(name)
     return copies
 
@@ -100,8 +105,12 @@ def _sensor_warnings(
     order = runs.loc[is_measured.index, "started_at"].sort_values().index
     measured, recent = is_measured[order].to_numpy(), max(len(order) // 10, 2 * _FEWEST_RUNS)
     constant, stuck, with_results = [], [], []
+    places = {
+        name: place for place, name in enumerate(name for names in by_sensor.values() for name in names)
+    }
+    table = runs[list(places)].loc[order].to_numpy(float).T
     for sensor, names in by_sensor.items():
-        levels = np.array([runs[name].to_numpy()[order] for name in names])
+        levels = table[[places[name] for name in names]]
         is_given = ~np.isnan(levels).all(axis=0)
         given = levels[:, is_given]
         if given.shape[1] < _FEWEST_RUNS:
@@ -117,7 +126,7 @@ def _sensor_warnings(
     messages = {
         "Sensors that never change: {}.": constant,
         "Sensors that varied, but are stuck in the latest runs: {}.": stuck,
-        "Sensors with values for measured runs only: {}. Add any that are results to sensors.ignore.": with_results,
+        "Sensors that only measured runs have: {}. Add any results to sensors.ignore.": with_results,
     }
     return [message.format(some(sorted(names), 10)) for message, names in messages.items() if names]
 

@@ -77,8 +77,8 @@ class Kind:
         return self.rows.columns
 
     def text(self, name: str) -> pl.Series:
-        column = self.rows[name].alias("cell")
-        return column.to_frame().select(cells.as_text(column)).to_series()
+        ids, text = cells.identifiers(self.rows, {name: name})
+        return ids.select(text[name]).to_series()
 
     def named(self, *parts: str, besides: Iterable[str | None] = ()) -> list[str]:
         """Columns whose name suggests a part, and which hold labels rather than readings."""
@@ -171,7 +171,7 @@ def shared_key(sensors: Kind, metrology: Kind) -> dict[str, str]:
 
 
 def guess_key(sensors: Kind, candidates: Sequence[str]) -> list[str]:
-    """The fewest candidates that tell the runs apart. An operation stays: a wafer may come back for another."""
+    """The fewest candidates that tell runs apart. An operation stays: a wafer may come back for another."""
     key = [
         name
         for name in candidates

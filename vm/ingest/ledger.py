@@ -89,7 +89,7 @@ class Ledger:
 
     def advance(self, files: int) -> None:
         self._done += files
-        if self._progress:
+        if self._progress and files:
             total = sum(len(listing.due) for listing in self.listings)
             self._progress(min(self._done, total), total)
 
@@ -113,7 +113,7 @@ class Ledger:
 
     def record(self) -> None:
         """Stage the files table and the state, and put refused files in the tally."""
-        rows, pending = [], []
+        rows, pending, refused = [], [], set()
         for listing in self.listings:
             for source, file in listing.due.items():
                 row = {"section": listing.section, "source": source, "size": file.size}
@@ -123,7 +123,8 @@ class Ledger:
                     if not self.has_new_settings:
                         continue
                     row["size"] = -1  # so that it stays due, whatever was recorded under the old settings
-                elif source in listing.refused:
+                elif source in listing.refused and source not in refused:  # two sections may share a file
+                    refused.add(source)
                     self.tally.set_aside(Entry("file", source, str(listing.refused[source])))
                 first, last = listing.read.get(source) or listing.stored_span([source])
                 rows.append(row | {"first_at": first, "last_at": last})

@@ -17,7 +17,7 @@ from vm.store import Store
 
 def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.DataFrame:
     """Return the entries of the due files. Nothing is staged yet."""
-    dialect = Dialect("maintenance", log, log.timezone or ledger.config.timezone, ledger.config.capacity)
+    dialect = Dialect.of(ledger.config, "maintenance", log)
     parts = [MAINTENANCE.empty()]
     for source, file in listing.due.items():
         tally = Tally()
@@ -47,8 +47,7 @@ def _entries(file: File, log: Maintenance, dialect: Dialect, tally: Tally) -> li
     found = require(required, reader.columns)
     parts = []
     for batch in reader.batches([*set(found.values())], tally):
-        rows = pl.DataFrame({f"c{i}": batch[column] for i, column in enumerate(found.values())})
-        text = {name: cells.as_text(column) for name, column in zip(found, rows, strict=True)}
+        rows, text = cells.identifiers(batch, found)
         rows = rows.with_columns(
             tool=text[log.tool].fill_null("") if log.tool else pl.lit(""),
             done_at=as_instants(batch[found[log.time]], dialect, tally),

@@ -1,14 +1,19 @@
 """Keeping the measurements table true to the readings and the runs."""
 
+from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 import pandas as pd
+import polars as pl
 
 from vm.errors import ConfigError
 from vm.ingest import joins
+from vm.ingest.columns import fold, hint
+from vm.ingest.conversion import converted
 from vm.ingest.faults import Entry, Tally, UnfitError, some
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.readings import MeasuredFormat, absent_names, read_readings
+from vm.ingest.readings import MeasuredFile, MeasuredFormat
 from vm.ingest.revisions import Revision, stable_ids
 from vm.ingest.sites import combine_sites
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
@@ -20,30 +25,42 @@ _RECENT = timedelta(days=14)
 
 def read_measured(ledger: Ledger, listing: Listing, format: MeasuredFormat) -> pd.DataFrame:
     """Return the readings of the due files. Nothing is staged yet."""
-    parts, offered = [], set()
+    files = []
     for source, file in listing.due.items():
-        tally = Tally()
         try:
-            readings, names = read_readings(file, format, tally)
+            files.append(format.open(file))
         except UnfitError as error:
             listing.refused[source] = error
-        else:
-            ledger.tally.add(tally)
-            offered |= names
-            listing.read[source] = (ledger.now, ledger.now) if names else (None, None)
-            parts += [readings.assign(ingested_at=ledger.now)] if len(readings) else []
-        ledger.advance(1)
-    absent = absent_names(format, offered) if offered and ledger.is_unproven(listing) else []
-    if absent:
-        option = format.dialect.key("targets" if format.role == "target" else "inputs")
-        where = "sensor file (metrology.path is not set)" if format.is_embedded else "file"
-        message = f"{option}: no {where} has {' or '.join(absent)}\nThey have {some(sorted(offered), 12)}."
-        # A long table names only what was measured so far.
-        if not getattr(format.dialect.source, "long", None) or len(absent) == len(format.source.names) > 1:
-            raise ConfigError(message)
-        ledger.notes.append(message.replace("\n", " "))
+    offered = set() if format.settings.long else {name for file in files for name in file.reader.columns}
+    tally, convert = Tally(), partial(MeasuredFile.readings, offered=offered)
+    parts = list(converted([file for file in files if file.values], convert, listing.refused, tally))
+    if format.is_embedded:  # the sensors' reading has reported the bad rows of these files
+        tally.entries = Counter({entry: n for entry, n in tally.entries.items() if entry.kind != "row"})
+    ledger.tally.add(tally)
+    ledger.advance(len(listing.due))
+    span = (ledger.now, ledger.now) if offered else (None, None)
+    listing.read |= {source: span for source in listing.due if source not in listing.refused}
+    if offered and ledger.is_unproven(listing):
+        _check_names(ledger, format, offered)
     ledger.check_fit(listing)
-    return pd.concat(parts, ignore_index=True) if parts else READINGS.empty()
+    if not parts:
+        return READINGS.empty()
+    rows = pl.concat(parts).cast({"source": pl.String}).filter(~pl.col("source").is_in(list(listing.refused)))
+    readings = rows.with_columns(row=pl.int_range(pl.len()).over("source", "target")).to_pandas()
+    written = readings["source"].map({source: file.mtime_ns // 1000 for source, file in listing.due.items()})
+    return readings.assign(modified_at=pd.to_datetime(written, unit="us", utc=True), ingested_at=ledger.now)
+
+
+def _check_names(ledger: Ledger, format: MeasuredFormat, offered: set[str]) -> None:
+    folded, names = set(map(fold, offered)), format.source.names
+    if absent := [f"{name!r}{hint(name, offered) or '.'}" for name in names if fold(name) not in folded]:
+        where = "sensor file (metrology.path is not set)" if format.is_embedded else "file"
+        message = f"{format.names_key}: no {where} has {' Nor '.join(absent)}"
+        message += f" They have {some(sorted(offered), 12)}."
+        # A long table names only what was measured so far.
+        if not format.settings.long or (len(absent) == len(names) and not format.is_embedded):
+            raise ConfigError(message)
+        ledger.notes.append(message)
 
 
 def update_measurements(

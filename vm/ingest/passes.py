@@ -24,6 +24,8 @@ def whole_runs(
     )
     found.chunks.clear()
     pieces = _pieces(ledger, listing, fresh)
+    if not len(pieces):
+        return fresh.drop(columns=["chunk", "is_edge"]), pieces
     holders = (
         pieces[["pass", "is_edge"]].assign(source=pieces["sources"].str.split(SEPARATOR)).explode("source")
     )
@@ -79,7 +81,7 @@ def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.Da
         return RUNS.empty()[columns]
     gap, longest = ledger.config.sensors.pass_gap, pd.Timedelta(seconds=ledger.state.get("longest_run_s", 0))
     runs = ledger.store.read(RUNS, since=min(ends) - longest - gap, until=max(ends) + gap, columns=columns)
-    runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last")
+    runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last", ignore_index=True)
     is_rewritten = (
         runs["sources"].str.split(SEPARATOR).explode().isin(list(listing.read)).groupby(level=0).any()
     )

@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
-from vm.config.sources import Capacity, Source
+from vm.config.sources import Capacity, Inputs, Source
 from vm.ingest.columns import fold
 from vm.ingest.faults import DamagedError, Entry, Tally, UnfinishedError, UnfitError, some
 from vm.ingest.files import PARQUET, WORKBOOK, File
@@ -36,6 +36,10 @@ class Dialect:
     source: Source
     timezone: str
     capacity: Capacity
+
+    @classmethod
+    def of(cls, config: Inputs, section: str, source: Source) -> "Dialect":
+        return cls(section, source, source.timezone or config.timezone, config.capacity)
 
     def key(self, option: str) -> str:
         return f"{self.section}.{option}"
@@ -222,7 +226,7 @@ class _Workbook(Reader):
             names = [name for name in book.sheet_names if wanted is None or fold(name) == fold(wanted)]
             if not names:
                 raise UnfitError(f"no sheet {wanted!r} ({key}). Its sheets are {some(book.sheet_names)}")
-            tops = {name: book.get_sheet_by_name(name).to_python(nrows=_TITLE_ROWS) for name in names}
+            tops = {name: _sheet_rows(book, name, _TITLE_ROWS) for name in names}
         headers = [
             (_header_score([str(cell) for cell in row], expected), name, place)
             for name, rows in tops.items()
@@ -239,7 +243,7 @@ class _Workbook(Reader):
 
     def _read(self, places: list[int], tally: Tally) -> Iterator[pa.Table]:
         with CalamineWorkbook.from_path(self.file.path) as book:
-            rows = book.get_sheet_by_name(self._sheet).to_python()[self._skip + 1 :]
+            rows = _sheet_rows(book, self._sheet)[self._skip + 1 :]
         yield pa.table({str(place): self._column([row[place] for row in rows]) for place in places})
 
     def _column(self, cells: list[Any]) -> pa.Array:
@@ -251,6 +255,16 @@ class _Workbook(Reader):
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0").replace(".", self.dialect.source.decimal or ".")
         return str(cell)
+
+
+def _sheet_rows(book: CalamineWorkbook, name: str, count: int | None = None) -> list[list[Any]]:
+    """A cell merged downwards, such as a wafer's id beside its sites, stands for each of its rows."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=count is None)
+    rows = sheet.to_python(skip_empty_area=False, nrows=count)
+    for (top, column), (bottom, _) in () if count else sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def open_table(file: File, dialect: Dialect, expected: Collection[str] = ()) -> Reader:

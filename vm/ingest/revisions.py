@@ -43,7 +43,7 @@ def revise(ledger: Ledger, fresh: pd.DataFrame, replaced: pd.DataFrame) -> Revis
     fixed = fixed.assign(run_id=_ids(fixed, replaced), ingested_at=ledger.now).astype(RUNS.dtypes)
     fresh = pd.concat([fixed, fresh[features]], axis=1)
     if not len(replaced):
-        return Revision(RUNS.empty(), fresh, fixed[_WHO].drop_duplicates("run_id", keep="last"), RUNS.empty())
+        return Revision(fixed[:0], fresh, fixed[_WHO].drop_duplicates("run_id", keep="last"), fixed[:0])
 
     stored = ledger.store.read(RUNS, since=replaced["started_at"].min(), until=replaced["started_at"].max())
     stored = stored[stored["run_id"].isin(replaced["run_id"])]
@@ -71,6 +71,9 @@ def revise(ledger: Ledger, fresh: pd.DataFrame, replaced: pd.DataFrame) -> Revis
 def _ids(fresh: pd.DataFrame, replaced: pd.DataFrame) -> pd.Series:
     """A run inherits the id of the replaced run of its key that started nearest to it, or gets a new one."""
     who = ["key", "started_at"]
+    own = stable_ids((fresh["key"] + "@" + fresh["started_at"].astype("int64").astype("str")).tolist())
+    if not len(replaced):
+        return pd.Series(own, dtype="str")
     runs = (
         fresh[who].drop_duplicates().merge(replaced[[*who, "run_id"]], how="left").astype({"run_id": "str"})
     )
@@ -83,6 +86,5 @@ def _ids(fresh: pd.DataFrame, replaced: pd.DataFrame) -> pd.Series:
         if row not in heirs and run_id not in claimed:
             heirs[row] = run_id
             claimed.add(run_id)
-    own = stable_ids((runs["key"] + "@" + runs["started_at"].astype("int64").astype("str")).tolist())
-    runs["run_id"] = runs["run_id"].fillna(pd.Series(heirs, dtype="str")).fillna(pd.Series(own, dtype="str"))
-    return fresh[who].merge(runs, how="left")["run_id"]
+    runs["run_id"] = runs["run_id"].fillna(pd.Series(heirs, dtype="str"))
+    return fresh[who].merge(runs, how="left")["run_id"].fillna(pd.Series(own, dtype="str"))

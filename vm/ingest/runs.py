@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from vm.ingest import statistics
-from vm.ingest.cells import is_sentinel
+from vm.ingest.cells import SENTINELS, is_sentinel
 from vm.ingest.columns import is_among
 from vm.ingest.faults import Tally, UnfitError, some
 from vm.ingest.samples import LABELS, NUMBER, TEXT, SensorFormat, widened
@@ -73,14 +73,15 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
     )
 
     sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
-    values = _readings(samples, sensors, format, tally)
+    columns = samples.to_dict()
+    values = _readings(columns, sensors, format, tally)
     features, has_value, is_disputed = _features(
         samples["step"], sensors, values, ticks, rows, version, format
     )
     categories = {}
     for place, sensor in enumerate(sensors):
         # Words among a run's numbers are failed readings, not a category.
-        if TEXT + sensor in samples and not has_value[place].all():
+        if TEXT + sensor in columns and not has_value[place].all():
             words = _first(samples[TEXT + sensor], rows, version).mask(has_value[place])
             categories[Feature(sensor, "", "category").name] = words
     categories = {name: words for name, words in categories.items() if words.notna().any()}
@@ -99,15 +100,17 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
-def _readings(samples: pl.DataFrame, sensors: list[str], format: SensorFormat, tally: Tally) -> Floats:
+def _readings(
+    samples: dict[str, pl.Series], sensors: list[str], format: SensorFormat, tally: Tally
+) -> Floats:
     """Sensors x samples, with NaN for whatever is not a reading."""
     config = format.config.sensors
-    values = np.empty((len(sensors), len(samples)))
+    values = np.empty((len(sensors), len(samples["at"])))
     for sensor, row in zip(sensors, values, strict=True):
         np.concatenate([part.to_numpy() for part in samples[NUMBER + sensor].get_chunks()], out=row)
         words = samples[TEXT + sensor].count() if TEXT + sensor in samples else 0
         absent = int(np.count_nonzero(np.isnan(row)))
-        dropped = {"Sentinel values, taken as missing": is_sentinel(row, config)}
+        dropped = {SENTINELS: is_sentinel(row, config)}
         for pattern, limits in config.limits.items():
             if is_among(sensor, [pattern]):
                 dropped[f"Readings outside sensors.limits.{pattern}"] = (row < limits.lower) | (

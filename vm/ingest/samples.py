@@ -5,21 +5,19 @@ NUMBER + sensor and, where it holds words, one named TEXT + sensor. A long table
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from vm.config.sources import Inputs
 from vm.ingest import cells
 from vm.ingest.columns import fold, is_among, require
 from vm.ingest.faults import Entry, Tally, UnfitError
 from vm.ingest.files import File
-from vm.ingest.readers import BATCH_CELLS, Dialect, Reader, as_frame, open_table
+from vm.ingest.readers import BATCH_CELLS, Dialect, Reader, open_table
 from vm.ingest.times import as_instants, unreadable
 from vm.schemas.names import SEPARATOR
 
@@ -36,8 +34,7 @@ class SensorFormat:
 
     @cached_property
     def dialect(self) -> Dialect:
-        sensors = self.config.sensors
-        return Dialect("sensors", sensors, sensors.timezone or self.config.timezone, self.config.capacity)
+        return Dialect.of(self.config, "sensors", self.config.sensors)
 
     @cached_property
     def aliases(self) -> list[str]:
@@ -93,16 +90,14 @@ class SensorFile:
     found: dict[str, str]
     sensors: list[str]
 
-    def tables(self, tally: Tally) -> Iterator[pa.Table]:
-        return self.reader.tables([*dict.fromkeys([*self.found.values(), *self.sensors])], tally)
+    @property
+    def columns(self) -> list[str]:
+        return [*dict.fromkeys([*self.found.values(), *self.sensors])]
 
     def samples(
-        self, tables: Mapping[str, pa.Table], spelling: Mapping[str, str], tally: Tally
+        self, batch: pl.DataFrame, sources: pl.Series, tally: Tally, *, spelling: Mapping[str, str]
     ) -> pl.DataFrame:
-        """The usable rows of a table of this file, or of like tables of several, given by source.
-
-        `spelling` names each sensor by its folded name. What is set aside is put down to this file.
-        """
+        """The usable rows of a batch. `spelling` names each sensor by its folded name."""
         config, dialect, source = self.format.config.sensors, self.format.dialect, self.reader.file.source
         names = {name: spelling.get(fold(name), name) for name in self.sensors}
         if len(set(names.values())) < len(names):  # this file tells `p` from `P`
@@ -110,17 +105,16 @@ class SensorFile:
             names = {name: usual if uses[usual] == 1 else name for name, usual in names.items()}
         if config.long:
             names = {self.found[config.long.value]: ""}
-        batch = as_frame(pa.concat_tables(tables.values()))
-        origin = np.repeat(np.arange(len(tables), dtype=np.uint32), [len(table) for table in tables.values()])
-        rows = self._labelled(batch, tally)
-        rows = rows.hstack([pl.Series("source", list(tables), pl.Categorical).gather(origin)])
+        rows = self._labelled(batch, tally).hstack([sources])
         if not rows["is_kept"].all():
             batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
         if not len(rows):
             return rows
         times = batch[self.found[config.time]]
         at = as_instants(times, dialect, tally).to_physical().alias("at")
-        numbers, texts = cells.split_cells(pl.DataFrame([batch[name] for name in names]), dialect, tally)
+        numbers, texts = cells.split_cells(
+            [column for column in batch if column.name in names], dialect, tally
+        )
         rows = rows.drop("is_kept").hstack(
             [
                 at,
@@ -141,9 +135,7 @@ class SensorFile:
     def _labelled(self, batch: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """Each row's labels and whether it is kept, worked out once for each stretch of like rows."""
         config, source = self.format.config.sensors, self.reader.file.source
-        # Renamed, since polars reads some column names as patterns.
-        ids = pl.DataFrame({f"c{i}": batch[self.found[name]] for i, name in enumerate(self.format.labels)})
-        text = {name: cells.as_text(column) for name, column in zip(self.format.labels, ids, strict=True)}
+        ids, text = cells.identifiers(batch, {name: self.found[name] for name in self.format.labels})
         is_first = ids.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
         is_first[0] = True
 

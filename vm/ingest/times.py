@@ -116,7 +116,7 @@ class _Clock:
             instants = instants.set(~cells.str.contains(r"^\d{4}-").fill_null(False), None)
             if instants.has_nulls():
                 numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-                whole = cells.cast(pl.Int64, strict=False)
+                whole = cells.str.replace(r"^(\d{8})[T_ -](\d{4,6})$", "$1$2").cast(pl.Int64, strict=False)
                 instants = instants.fill_null(self.numbers(whole))
                 instants = instants.fill_null(self.numbers(numbers.set(whole.is_not_null(), None)))
         rest = cells.filter(instants.is_null()).drop_nulls().unique(maintain_order=True)

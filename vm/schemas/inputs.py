@@ -51,7 +51,7 @@ READINGS = Table(
     "The measured values site by site, from which the measurements are worked out.",
     {
         "source": column("str", "The file that holds it."),
-        "row": column("int64", "Its place in the file."),
+        "row": column("int64", "Its place among the file's readings of that name."),
         "target": column("str", "The name of what was measured."),
         "key": column("str", "The values by which it is joined to a run."),
         "site": column("str", "The values of the site columns."),

@@ -1,0 +1,84 @@
+"""Converting the tables of many files, while keeping apart how each file fared."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from vm.ingest import readers
+from vm.ingest.faults import Tally, UnfitError
+
+
+class Fitting(Protocol):
+    """A file whose header fits its section of the config."""
+
+    @property
+    def reader(self) -> readers.Reader: ...
+
+    @property
+    def columns(self) -> list[str]: ...
+
+
+F = TypeVar("F", bound=Fitting)
+
+
+def converted(
+    files: Iterable[F],
+    convert: Callable[[F, pl.DataFrame, pl.Series, Tally], pl.DataFrame],
+    refused: dict[str, UnfitError],
+    tally: Tally,
+) -> Iterator[pl.DataFrame]:
+    """Yield `convert(file, rows, source of each row, tally)` for every batch of every file.
+
+    Converting costs much the same for one small table as for a hundred, so like ones go together, with
+    the first file standing for all. A large file may yield batches before it is found in `refused`.
+    """
+    tallies: dict[str, Tally] = {}
+
+    def together(alike: Sequence[tuple[F, pa.Table]]) -> Iterator[pl.DataFrame]:
+        tables, own, error = {file.reader.file.source: table for file, table in alike}, Tally(), None
+        try:
+            rows = convert(alike[0][0], *_stacked(tables), own)
+        except UnfitError as caught:
+            error = caught
+        if len(alike) > 1 and (error or own.entries or own.has_inferred):  # find out whose it is
+            size = -(-len(alike) // 8)
+            for first in range(0, len(alike), size):
+                yield from together(alike[first : first + size])
+        elif error:
+            refused[next(iter(tables))] = error
+        else:
+            tallies[next(iter(tables))].add(own)
+            if len(rows):
+                yield rows
+
+    small: dict[pa.Schema, list[tuple[F, pa.Table]]] = {}
+    waiting = 0
+    for file in files:
+        source = file.reader.file.source
+        tables = file.reader.tables(file.columns, tallies.setdefault(source, Tally()))
+        try:
+            if file.reader.cells >= readers.BATCH_CELLS // 8:
+                while source not in refused and (table := next(tables, None)) is not None:
+                    yield from together([(file, table)])
+            elif parts := list(tables):
+                small.setdefault(parts[0].schema, []).append((file, pa.concat_tables(parts)))
+                waiting += file.reader.cells
+        except UnfitError as error:
+            refused[source] = error
+        if waiting > 2 * readers.BATCH_CELLS:
+            waiting = 0
+            while small:
+                yield from together(small.popitem()[1])
+    while small:
+        yield from together(small.popitem()[1])
+    for source in tallies.keys() - refused.keys():
+        tally.add(tallies[source])
+
+
+def _stacked(tables: Mapping[str, pa.Table]) -> tuple[pl.DataFrame, pl.Series]:
+    origin = np.repeat(np.arange(len(tables), dtype=np.uint32), [len(table) for table in tables.values()])
+    sources = pl.Series("source", list(tables), pl.Categorical).gather(origin)
+    return readers.as_frame(pa.concat_tables(tables.values())), sources
