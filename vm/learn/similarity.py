@@ -1,5 +1,7 @@
 """Sensor-similarity edges, and the solves that spread values over any sparse graph."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg, spsolve
@@ -22,9 +24,11 @@ class SimilarityGraph:
     ) -> None:
         self._index = NearestNeighbors(n_neighbors=max(1, min(neighbours, len(points) - 1))).fit(points)
         self._radius = radius
-        self._inner = self._lengths(None) if len(points) > 1 else sparse.csr_array((1, 1))
-        lengths = self._inner.data
-        self.width = width or (float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0)
+        self.width = width or _median_length(self._inner.data)
+
+    @cached_property
+    def _inner(self) -> sparse.csr_array:
+        return self._lengths(None) if self._index.n_samples_fit_ > 1 else sparse.csr_array((1, 1))
 
     def edges(self, new: Floats | None = None) -> sparse.csr_array:
         """Weights from new wafers to the points, or else the symmetric weights among the points."""
@@ -40,6 +44,10 @@ class SimilarityGraph:
         if self._radius is None:
             return sparse.csr_array(self._index.kneighbors_graph(wafers, mode="distance"))
         return sparse.csr_array(self._index.radius_neighbors_graph(wafers, self._radius, mode="distance"))
+
+
+def _median_length(lengths: Floats) -> float:
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
 
 
 def laplacian(edges: sparse.csr_array) -> sparse.csr_array:
@@ -71,4 +79,4 @@ def harmonic(edges: sparse.csr_array, y: Floats) -> Floats:
 
 def neighbour_mean(edges: sparse.csr_array, values: Floats, default: float) -> Floats:
     """The weighted mean of `values` along each row of `edges`, or `default` where a row has none."""
-    return np.asarray(default + edges @ (values - default) / (edges.sum(axis=1) + _TIE_TO_MEAN))
+    return np.asarray(default + ((edges @ (values - default)).T / (edges.sum(axis=1) + _TIE_TO_MEAN)).T)

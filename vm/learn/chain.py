@@ -1,0 +1,70 @@
+"""Process-order edges: two runs on one chain are linked with weight `exp(-gap / scale)`.
+
+Those weights multiply along the chain, so a sum over all edges takes two linear passes.
+"""
+
+import numpy as np
+
+from vm.learn.arrays import Floats, Ints
+
+_PAUSE = 6.0  # typical gaps; a longer wait ends a burst
+_LONG_IDLE = 100.0
+
+
+class Chain:
+    """Runs in time order, one strand for each value of `strand`."""
+
+    def __init__(self, time: Floats, strand: Ints) -> None:
+        self.order = np.lexsort((time, strand))
+        self._place = np.argsort(self.order)
+        self.gaps = np.diff(time[self.order], prepend=-np.inf)
+        self.gaps[1:][np.diff(strand[self.order]) != 0] = np.inf
+
+    def typical_gap(self) -> float:
+        """The median wait between runs; 0 where the order is unknown."""
+        waits = self.gaps[(self.gaps > 0) & np.isfinite(self.gaps)]
+        return float(np.median(waits)) if len(waits) else 0.0
+
+    def total(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
+        """For each run, the sum of `values` over its strand, each weighted by its edge; its own by 1."""
+        decay = np.exp(-self.gaps / scale)
+        past = values[self.order]
+        future = past.copy()
+        _accumulate(past, decay[1:])
+        if not past_only:
+            _accumulate(future[::-1], decay[:0:-1])
+            past[:-1] += decay[1:, None] * future[1:]
+        return past[self._place]
+
+    def mean(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
+        """`total`, divided by the sum of the weights."""
+        totals = self.total(np.column_stack([values, np.ones(len(values))]), scale, past_only=past_only)
+        return totals[:, :-1] / totals[:, -1:]
+
+    def rhythm(self) -> Floats:
+        """Logarithms of the idle time before each run, of how busy the tool was, and of its place in a burst."""
+        position = np.arange(len(self.gaps))
+        in_burst = position - np.maximum.accumulate(np.where(self.gaps > _PAUSE, position, 0))
+        idle = np.where(np.isfinite(self.gaps), self.gaps, _LONG_IDLE)
+        busy = self.total(np.ones((len(position), 1)), _PAUSE, past_only=True)
+        return np.column_stack([np.log1p(idle)[self._place], np.log(busy), np.log1p(in_burst)[self._place]])
+
+    def steps(self, values: Floats) -> Floats:
+        """Each run's values minus the last known ones before it on its strand; NaN where there are none."""
+        ordered = values[self.order]
+        position = np.arange(len(ordered))[:, None]
+        is_anchor = ~np.isnan(ordered) | np.isinf(self.gaps)[:, None]
+        filled = np.take_along_axis(ordered, np.maximum.accumulate(position * is_anchor), axis=0)
+        change = ordered - np.roll(filled, 1, axis=0)
+        change[np.isinf(self.gaps)] = np.nan
+        return np.asarray(change[self._place])
+
+    def stretches(self, is_cut: Floats) -> Ints:
+        """Number the stretches that begin with each strand and at each cut; a column for each kind of cut."""
+        starts = (is_cut[self.order] > 0) | np.isinf(self.gaps)[:, None]
+        return np.cumsum(starts, axis=0)[self._place]
+
+
+def _accumulate(rows: Floats, decay: Floats) -> None:
+    for previous, row, weight in zip(rows[:-1], rows[1:], decay.tolist(), strict=True):
+        row += weight * previous

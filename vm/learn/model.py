@@ -1,0 +1,104 @@
+"""The whole model: a committee on the graph, a labeled-only one, and their blend."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.blend import blend_weights, excursion_share
+from vm.learn.committee import Committee, Opinion
+from vm.learn.scores import NormalScores
+from vm.learn.views import find_views
+from vm.learn.wafers import Wafers
+
+FEWEST_MEASUREMENTS = 8
+PARTS = ("graph", "co-training", "baseline")
+
+# What each part is given before the measurements have had their say.
+_BASELINE_PRIOR = np.array([0.8, 0.2])
+_PRIOR = np.array([0.75, 0.1, 0.15])
+_SERVE_BASELINE = np.array([0.0, 0.0, 1.0])
+
+# Members run side by side. Threads inside each would cost more than they gain, and would let the
+# rounding of sums depend on the machine.
+_single_threaded = ThreadpoolController().wrap(limits=1)
+
+
+class Answer(NamedTuple):
+    """For each asked wafer, made without its own measurement."""
+
+    estimate: Floats
+    baseline: Floats
+    graph: Floats  # the graph's part alone
+    spread: Floats  # the standard deviation that the model expects of its error
+    effects: Floats  # (wafers, Model.features)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Holds weights and no measurements: `answer` takes whichever wafers and measurements are known."""
+
+    semi_supervised: Committee
+    labeled_only: Committee
+    views: list[Ints]
+    weights: Floats  # of PARTS
+    baseline_weights: Floats  # of its Gaussian process and its trees
+    excursion_shares: Floats  # for the two committees
+
+    @classmethod
+    @_single_threaded
+    def learn(
+        cls,
+        wafers: Wafers,
+        y: Floats,
+        sensors: Ints,
+        views: list[Ints] | None = None,
+        *,
+        rounds: int = 1,
+        seed: int = 0,
+    ) -> Self:
+        """Learn from `y`, which is NaN where unmeasured. `sensors` labels each feature with its sensor."""
+        measured = np.flatnonzero(~np.isnan(y))
+        if views is None:
+            sample = wafers[evenly(len(wafers), 1000)]
+            scores, _ = NormalScores.learn(sample.X, sample.regime)(sample.X, sample.regime)
+            views = find_views(scores, sensors.tolist())
+        semi = Committee.learn(wafers, y, sensors, views, rounds=rounds, seed=seed)
+        plain = Committee.learn(wafers[measured], y[measured], sensors, None, rounds=0, seed=seed)
+
+        truth, ours, theirs = y[measured], semi.opinion(wafers, y, measured), plain.opinion(wafers, y, measured)
+        shares = np.array([excursion_share(o.excursion, truth - o.smoothed, o.spread) for o in (ours, theirs)])
+        baseline_weights = blend_weights(_pair(theirs, shares[1]), truth, _BASELINE_PRIOR, seed)
+        parts = np.column_stack([_pair(ours, shares[0]), _pair(theirs, shares[1]) @ baseline_weights])
+        weights = blend_weights(parts, truth, _PRIOR, seed)
+        errors = [np.mean((parts @ mix - truth) ** 2) for mix in (weights, _SERVE_BASELINE)]
+        return cls(semi, plain, views, weights if errors[0] < errors[1] else _SERVE_BASELINE, baseline_weights, shares)
+
+    @property
+    def features(self) -> Ints:
+        """The features that were found relevant."""
+        return self.semi_supervised.preparation.features
+
+    @property
+    def serves_baseline(self) -> bool:
+        """Whether the unmeasured wafers failed to help."""
+        return bool(self.weights[-1] == 1)
+
+    @property
+    def pseudo_labels(self) -> int:
+        return max(member.pseudo_labels for member in self.semi_supervised.members)
+
+    @_single_threaded
+    def answer(self, wafers: Wafers, y: Floats, asked: Ints) -> Answer:
+        """Estimate the wafers at `asked`, which may be ones that were not there when the model was learned."""
+        ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
+        baseline = _pair(theirs, self.excursion_shares[1]) @ self.baseline_weights
+        parts = np.column_stack([_pair(ours, self.excursion_shares[0]), baseline])
+        spread = np.hypot(ours.spread, ours.excursion / 2)
+        return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects)
+
+
+def _pair(opinion: Opinion, excursion_share: float) -> Floats:
+    return np.column_stack([opinion.smoothed, opinion.trees]) + excursion_share * opinion.excursion[:, None]
