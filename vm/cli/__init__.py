@@ -1,0 +1,32 @@
+"""The `vm` command: it parses, calls and prints. Each command imports what it needs, so help is instant."""
+
+import logging
+
+import typer
+
+from vm.cli import commission, evaluating, jobs, reading, reviewing
+from vm.cli.terminal import errors
+from vm.errors import VmError
+
+app = typer.Typer(
+    help="Virtual metrology: estimate every wafer's measurement from tool sensors.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(jobs.demo, commission.init, commission.validate, jobs.run, jobs.backfill),
+    *(reading.status, reading.export, reading.explain, reading.measure_next, evaluating.evaluate),
+    *(reviewing.quarantine, reviewing.exclude, reviewing.release),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    logging.getLogger("vm").addHandler(logging.lastResort or logging.NullHandler())
+    try:
+        app()
+    except (VmError, OSError) as error:
+        errors().print(f"Error: {error}", style="red")
+        raise SystemExit(1) from error

@@ -81,8 +81,9 @@ class Store:
         self.upsert(table, rows, series=series)
 
     def read_blob(self, name: str) -> bytes:
-        if name in self._staged:
-            return bytes(self._staged[name])
+        """The file's contents; empty if there is none."""
+        if name in self._staged or name not in self._files:
+            return bytes(self._staged.get(name, b""))
         try:
             return self._path(name).read_bytes()
         except FileNotFoundError as error:

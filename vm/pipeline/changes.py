@@ -1,0 +1,78 @@
+"""Breaks in a tool's behaviour: logged maintenance, reset wear counters and lasting shifts."""
+
+import numpy as np
+import pandas as pd
+
+from vm.learn.arrays import Floats, Ints
+from vm.learn.chain import Chain
+from vm.learn.wafers import Wafers
+from vm.learn.wear import is_reset
+from vm.pipeline.fitting import Fitted, sensors_of
+from vm.schemas.names import SEPARATOR
+
+# The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.
+_SLACK, _ALARM, _CAP = 0.75, 3.75, 3.0
+
+Change = tuple[str, str, str, pd.Timestamp]  # kind, tool, subject, happened_at
+
+
+def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
+    """Maintenance on any chamber of a route concerns the whole route."""
+    found = set()
+    for tool, started in runs.groupby("tool")["started_at"] if len(maintenance) else ():
+        done = maintenance.loc[maintenance["tool"].isin(["", *tool.split(SEPARATOR)]), "done_at"]
+        found |= {
+            ("maintenance", tool, "", started.iloc[i])
+            for i in started.searchsorted(done)
+            if 0 < i < len(started)
+        }
+    return sorted(found)
+
+
+def counter_resets(runs: pd.DataFrame, wafers: Wafers, fitted: Fitted) -> list[Change]:
+    """Only long-lived parts count. The others are replaced as a matter of course."""
+    counters = fitted.model.semi_supervised.preparation.counters
+    resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X))) & counters.is_long_lived
+    names = sensors_of(fitted.columns)[counters.columns]
+    return [
+        ("counter-reset", runs["tool"].iloc[row], names[c], runs["started_at"].iloc[row])
+        for row, c in np.argwhere(resets)
+    ]
+
+
+def shifts(runs: pd.DataFrame, surprises: Floats, target: str, known: pd.DataFrame) -> list[Change]:
+    """Chart each tool's `surprises`: the standardised errors of first estimates, NaN for other runs.
+
+    `known` holds the target's earlier shifts.
+    """
+    found = []
+    charted = runs[~np.isnan(surprises)]
+    # Errors larger than the model expects, but on both sides, are no shift.
+    scale = max(1.0, 1.4826 * np.nanmedian(np.abs(surprises))) if len(charted) else 1.0
+    for tool, own in charted.groupby("tool"):
+        # Estimates made before a shift was noticed still show it.
+        noticed = known.loc[known["tool"] == tool, "noticed_at"]
+        rows = own.index[own["started_at"] > noticed.max()] if len(noticed) else own.index
+        if (onset := cusum_onset(surprises[rows] / scale)) is not None:
+            found.append(("shift", tool, target, runs["started_at"].iloc[rows[onset]]))
+    return found
+
+
+def cusum_onset(errors: Floats) -> int | None:
+    """Where the first lasting shift in either direction began."""
+    sums, onsets = np.zeros(2), np.zeros(2, dtype=int)
+    for position, error in enumerate(errors.clip(-_CAP, _CAP)):
+        onsets[sums == 0] = position
+        sums = np.maximum(sums + np.array([error, -error]) - _SLACK, 0)
+        if sums.max() > _ALARM:
+            return int(onsets[sums.argmax()])
+    return None
+
+
+def eras(runs: pd.DataFrame, changes: list[Change]) -> Ints:
+    """For each run, the position in `changes` of the last one on its tool; -1 before the first."""
+    era = np.full(len(runs), -1)
+    for number in sorted(range(len(changes)), key=lambda number: changes[number][3]):
+        _, tool, _, happened_at = changes[number]
+        era[(runs["tool"] == tool) & (runs["started_at"] >= happened_at)] = number
+    return era

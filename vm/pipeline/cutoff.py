@@ -1,0 +1,211 @@
+"""Brings a series up to a cut-off: finds what is due, has it estimated, and commits the result."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from vm.learn import saving
+from vm.pipeline.challengers import check_method
+from vm.pipeline.estimation import Result, Task, estimate_target
+from vm.pipeline.fitting import Fitted, settings_of
+from vm.pipeline.history import History, Known, is_among
+from vm.pipeline.series import LIVE, Series
+from vm.pipeline.window import Window, load_window, spans
+from vm.schemas.results import CHANGES, ESTIMATES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
+
+_SHORTEST_LIST = 20  # picks are stored for at least this budget
+
+MapTasks = Callable[[Callable[[Task], Result], list[Task]], Iterable[Result]]
+Progress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Tally:
+    """What one or more cut-offs did."""
+
+    taken: int = 0  # new or changed runs
+    estimated: int = 0
+    refused: int = 0
+    revised: int = 0
+    low_trust: int = 0
+    gross: int = 0
+    refits: int = 0
+    changes: list[dict[str, object]] = field(default_factory=list)  # CHANGES rows
+
+
+class Advancer:
+    """Works on one series of a store that is open for writing."""
+
+    def __init__(self, history: History, series: Series, map_tasks: MapTasks = map) -> None:
+        check_method(history.config.model.method)
+        self.history, self.series, self.map_tasks = history, series, map_tasks
+        self.config, self.store = history.config, history.store
+        self.tally = Tally()
+        self._models: dict[str, Fitted | None] = {}
+
+    def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
+        """Stage the cut-off's work, and say whether there was any."""
+        seen = self.store.read(SCREENING, series=self.series.name)
+        is_new, due = self._find_due(known, seen)
+        if not len(due):
+            return False
+        done = 0
+        screened = []
+        for span, asked in spans(known, due, self.config.model.window):
+            if progress:
+                progress("Estimating runs", done, len(due))
+            window, is_newest = load_window(self.history, known, span), span.stop == len(known.runs)
+            tasks = self._tasks(known, window, asked, is_newest, has_picks)
+            results = list(self.map_tasks(estimate_target, tasks))
+            self._stage_estimates(tasks, results, is_new[span][asked])
+            for task, result in zip(tasks, results, strict=True):
+                self._stage_findings(task, result, is_newest)
+                is_judged = result.screened["row"].isin(asked) | is_newest
+                screened.append(result.screened[is_judged])
+            done += len(asked)
+        if progress:
+            progress("Estimating runs", done, len(due))
+        self._stage_screening(known, seen, screened)
+        self.series.settings = settings_of(self.config)
+        self.series.ingested_at = known.runs["ingested_at"].max().isoformat()
+        self.series.cutoff = known.cutoff.isoformat()
+        self.series.save(self.store)
+        return True
+
+    def _find_due(self, known: Known, seen: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Which runs are new or changed, and the positions of all that are to be estimated."""
+        runs, series = known.runs, self.series
+        is_new = np.ones(len(runs), dtype=bool)
+        if series.cutoff:
+            is_new = (runs["ready_at"] > series.cutoff).to_numpy(copy=True)
+            if series.name == LIVE:
+                is_new |= (runs["ingested_at"] > series.ingested_at).to_numpy()
+
+        identity = ["measurement_id", "run_id", "decision"]
+        news = pd.concat([known.measurements[identity], seen[identity]]).drop_duplicates(keep=False)
+        started = runs["started_at"].to_numpy("datetime64[us]")
+        moments = started[is_new | is_among(runs["run_id"], news["run_id"])]
+        horizon = np.timedelta64(self.config.model.horizon)
+        is_due = np.searchsorted(moments, started + horizon, "right") > np.searchsorted(
+            moments, started - horizon
+        )
+        if series.settings != settings_of(self.config):
+            is_due[:] = True
+        elif len(news) and series.name == LIVE:
+            # Runs that had no model get one as soon as there are measurements enough, however old they are.
+            since = runs["started_at"].iloc[-self.config.model.window :].min()
+            latest = self.store.read(ESTIMATES, series=LIVE, since=since, columns=["run_id", "model"])
+            is_due |= is_among(runs["run_id"], latest.loc[latest["model"] == "", "run_id"])
+        if series.start:
+            is_due &= (runs["ready_at"] > series.start).to_numpy()
+        return is_new, np.flatnonzero(is_due)
+
+    def _tasks(
+        self, known: Known, window: Window, asked: np.ndarray, is_newest: bool, has_picks: bool
+    ) -> list[Task]:
+        since, until = window.runs["started_at"].iloc[[0, -1]]
+        columns = ["run_id", "target", "estimate", "spread", "was_measured"]
+        first = self.store.read(
+            FIRST_ESTIMATES, series=self.series.name, since=since, until=until, columns=columns
+        )
+        first = first[~first["was_measured"]].drop_duplicates(["run_id", "target"]).set_index("run_id")
+        shifts = self.store.read(CHANGES, series=self.series.name)
+        shifts = shifts[shifts["kind"] == "shift"]
+        budget = self.config.schedule.measure_next
+        return [
+            Task(
+                config=self.config,
+                target=target,
+                window=window,
+                asked=asked,
+                cutoff=known.cutoff,
+                fitted=self._model(target) if is_newest else None,
+                maintenance=known.maintenance,
+                shifts=shifts[shifts["subject"] == target],
+                forecasts=first[first["target"] == target],
+                budget=max(budget, _SHORTEST_LIST) if budget and is_newest and has_picks else 0,
+            )
+            for target in self.config.metrology.all_targets
+        ]
+
+    def _model(self, target: str) -> Fitted | None:
+        if target not in self._models:
+            data = self.store.read_blob(self._blob(target))
+            self._models[target] = saving.loads(data, also=[Fitted]) if data else None
+        return self._models[target]
+
+    def _blob(self, target: str) -> str:
+        return (
+            f"data/series/{self.series.name}/weights/{hashlib.sha256(target.encode()).hexdigest()[:12]}.npz"
+        )
+
+    def _stage_estimates(self, tasks: list[Task], results: list[Result], is_new: np.ndarray) -> None:
+        name, cutoff = self.series.name, tasks[0].cutoff
+        runs = tasks[0].window.runs.iloc[tasks[0].asked].reset_index(drop=True)
+        origin: str | np.ndarray = "backfill"
+        if name == LIVE:
+            # After downtime, all that came in the meantime is live. History found on arrival is not.
+            recent = min(cutoff - self.config.model.horizon, self.series.reached or cutoff)
+            origin = np.where(runs["ready_at"] > recent, "live", "hindsight")
+        runs = runs.rename(columns={"ended_at": "processed_at"}).assign(
+            known_at=cutoff, origin=origin, is_new=is_new
+        )
+        pairs = zip(tasks, results, strict=True)
+        rows = pd.concat([runs.join(result.estimates).assign(target=task.target) for task, result in pairs])
+        self.store.upsert(ESTIMATES, rows[list(ESTIMATES.columns)], series=name)
+
+        first = rows[rows["is_new"] & (rows["origin"] != "hindsight")]
+        if len(first):
+            since = first["started_at"].min() - self.config.sensors.pass_gap  # a trace's start may have moved
+            had = self.store.read(FIRST_ESTIMATES, series=name, since=since, columns=["run_id"])
+            first = first[~is_among(first["run_id"], had["run_id"])]
+            self.store.upsert(FIRST_ESTIMATES, first[list(ESTIMATES.columns)], series=name)
+
+        trust = rows["trust"].to_numpy().reshape(len(tasks), -1)[:, is_new]
+        is_refused = (trust == "none").all(axis=0)
+        self.tally.taken += int(is_new.sum())
+        self.tally.refused += int(is_refused.sum())
+        self.tally.estimated += int((~is_refused).sum())
+        self.tally.low_trust += int((trust == "low").any(axis=0).sum())
+        self.tally.revised += int((~is_new).sum())
+
+    def _stage_findings(self, task: Task, result: Result, is_newest: bool) -> None:
+        name, runs = self.series.name, task.window.runs
+        if result.record:
+            log.info("Fitted %s on %d measurements", task.target, result.record["measurements"])
+            self.tally.refits += 1
+            self.store.upsert(MODELS, pd.DataFrame([result.record]), series=name)
+            if is_newest:
+                self._models[task.target] = result.fitted
+                self.store.write_blob(self._blob(task.target), saving.dumps(result.fitted))
+        had = set(
+            self.store.read(CHANGES, series=name, columns=CHANGES.key).itertuples(index=False, name=None)
+        )
+        if new := sorted(set(result.changes) - had):
+            changes = pd.DataFrame(new, columns=CHANGES.key).assign(noticed_at=task.cutoff)
+            self.store.upsert(CHANGES, changes, series=name)
+            self.tally.changes += changes.to_dict("records")
+        if result.picks:
+            rows, why = zip(*result.picks, strict=True)
+            picks = runs.iloc[list(rows)].rename(columns={"ended_at": "processed_at"})
+            picks = picks.assign(
+                target=task.target, why=why, rank=range(1, len(rows) + 1), known_at=task.cutoff
+            )
+            self.store.upsert(PICKS, picks[list(PICKS.columns)], series=name)
+
+    def _stage_screening(self, known: Known, seen: pd.DataFrame, judged: list[pd.DataFrame]) -> None:
+        verdicts = pd.concat([seen, *judged]).drop_duplicates("measurement_id", keep="last")
+        reason = known.measurements["measurement_id"].map(verdicts.set_index("measurement_id")["reason"])
+        rows = SCREENING.validate(
+            known.measurements.assign(reason=reason.fillna(""))[list(SCREENING.columns)]
+        )
+        if not rows.equals(seen):
+            was_gross = seen.loc[seen["reason"] != "", "measurement_id"]
+            self.tally.gross += int(((rows["reason"] != "") & ~rows["measurement_id"].isin(was_gross)).sum())
+            self.store.replace(SCREENING, rows, series=self.series.name)

@@ -1,0 +1,166 @@
+"""One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.learn.arrays import Floats, Ints
+from vm.learn.model import FEWEST_MEASUREMENTS
+from vm.learn.wafers import Wafers, code
+from vm.pipeline import changes as breaks
+from vm.pipeline.challengers import served_instead
+from vm.pipeline.fitting import Fitted, as_wafers
+from vm.pipeline.intervals import Calibration
+from vm.pipeline.sampling import choose
+from vm.pipeline.screening import screen
+from vm.pipeline.trust import Trust
+from vm.pipeline.window import Window
+
+_CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
+_BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
+
+
+@dataclass(frozen=True)
+class Task:
+    config: Config
+    target: str
+    window: Window
+    asked: Ints
+    cutoff: pd.Timestamp
+    fitted: Fitted | None
+    maintenance: pd.DataFrame
+    shifts: pd.DataFrame  # of this target, noticed earlier
+    forecasts: pd.DataFrame  # first estimates made before the run's measurement, indexed by run_id
+    budget: int  # wafers to propose for measuring
+
+
+@dataclass(frozen=True)
+class Result:
+    estimates: pd.DataFrame  # row for row with `Task.asked`
+    screened: pd.DataFrame
+    fitted: Fitted | None = None
+    record: dict[str, Any] | None = None  # of a model fitted just now
+    changes: list[breaks.Change] = field(default_factory=list)
+    picks: list[tuple[int, str]] = field(default_factory=list)
+
+
+def estimate_target(task: Task) -> Result:
+    config, window, runs = task.config, task.window, task.window.runs
+    screened = screen(window, task.target)
+    y = usable_values(screened, len(runs))
+    was_measured = np.isin(task.asked, screened["row"])
+    measured = np.flatnonzero(~np.isnan(y))
+    if len(measured) < FEWEST_MEASUREMENTS or not window.columns:
+        return Result(_fallback(window, y, task.asked).assign(was_measured=was_measured), screened)
+
+    forecasts = task.forecasts.reindex(runs["run_id"].iloc[measured])
+    surprises = np.full(len(y), np.nan)
+    surprises[measured] = (y[measured] - forecasts["estimate"]) / forecasts["spread"]
+    new_shifts = breaks.shifts(runs, surprises, task.target, task.shifts)
+    old_shifts = list(
+        task.shifts[["kind", "tool", "subject", "happened_at"]].itertuples(index=False, name=None)
+    )
+    changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
+    era = breaks.eras(runs, changes)
+
+    fitted = task.fitted
+    if fitted is None or new_shifts or fitted.is_due(config, as_wafers(window, [], era), y, task.cutoff):
+        fitted = Fitted.learn(config, window, task.target, y, task.cutoff, era)
+    wafers = as_wafers(window, fitted.columns, era)
+    changes += breaks.counter_resets(runs, wafers, fitted)
+
+    rows = np.union1d(task.asked, measured)
+    answer = fitted.model.answer(wafers, y, rows)
+    estimate = served_instead(config.model.method, fitted, wafers, y, rows, answer)
+    asked, held_out = np.searchsorted(rows, task.asked), np.searchsorted(rows, measured)
+    errors = (y[measured] - estimate[held_out]) / answer.spread[held_out]
+    # A first estimate's error is the truest there is. Bulk history has none, and no need to forget.
+    is_forecast = ~np.isnan(surprises[measured])
+    calibration = Calibration(np.where(is_forecast, surprises[measured], errors), bool(is_forecast.any()))
+
+    estimate, spread = estimate[asked], answer.spread[asked]
+    half_width = calibration.stretch(config.model.coverage) * spread
+    scale = fitted.model.semi_supervised.members[0].process.levels.scale(wafers.regime[rows])
+    relative = answer.spread / scale
+    reasons = Trust(fitted, runs, wafers, ~np.isnan(y), changes).reasons(
+        task.asked, relative[asked], float(np.median(relative[held_out]))
+    )
+    spec, has_interval = config.specs.get(task.target), not np.isnan(half_width).any()
+    if not has_interval:
+        lack = f"too few measurements ({len(measured)}) for a {config.model.coverage:.0%} interval"
+        reasons = ["; ".join(filter(None, [lack, reason])) for reason in reasons]
+    estimates = pd.DataFrame(
+        {
+            "estimate": estimate,
+            "baseline": answer.baseline[asked],
+            "lower": estimate - half_width,
+            "upper": estimate + half_width,
+            "spread": spread,
+            "out_of_spec": calibration.out_of_spec(estimate, spread, spec)
+            if spec and has_interval
+            else np.nan,
+            "trust": ["low" if reason else "ok" for reason in reasons],
+            "reason": reasons,
+            "drivers": _drivers(fitted.by_sensor(answer.effects[asked])),
+            "was_measured": was_measured,
+            "model": fitted.name,
+        }
+    )
+    record = None if fitted is task.fitted else fitted.record(window, wafers, y) | {"target": task.target}
+    return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
+
+
+def usable_values(screened: pd.DataFrame, runs: int) -> Floats:
+    """The target as the models take it: NaN where unmeasured or gross."""
+    y, usable = np.full(runs, np.nan), screened[screened["reason"] == ""]
+    y[usable["row"]] = usable["value"]
+    return y
+
+
+def mean_of_others(y: Floats, groups: list[np.ndarray]) -> Floats:
+    """The mean of the other measurements in the first of `groups` that has any; else in all."""
+    values, mean = pd.Series(y), pd.Series(np.nan, index=range(len(y)))
+    for group in [*groups, np.zeros(len(y))]:
+        own = values.groupby(group)
+        count = own.transform("count") - values.notna()
+        mean = mean.fillna((own.transform("sum") - values.fillna(0)) / count.where(count > 0))
+    return np.asarray(mean)
+
+
+def _fallback(window: Window, y: Floats, asked: Ints) -> pd.DataFrame:
+    mean = mean_of_others(y, [window.regime, window.runs["context"].to_numpy()])[asked]
+    count, is_refused = np.count_nonzero(~np.isnan(y)), np.isnan(mean)
+    lack = (
+        f"too few measurements ({count} of {FEWEST_MEASUREMENTS})" if window.columns else "no sensor readings"
+    )
+    reason = np.where(
+        is_refused, "too few measurements: none from another run", f"{lack}: this is the mean so far"
+    )
+    trust = np.where(is_refused, "none", "low")
+    return pd.DataFrame({"estimate": mean, "baseline": mean, "trust": trust, "reason": reason} | _BLANK)
+
+
+def _drivers(effects: pd.DataFrame) -> list[str]:
+    values, names = effects.to_numpy(), effects.columns.to_numpy()
+    top = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :3]
+    return [
+        ", ".join(f"{name} {effect:+.2g}" for name, effect in zip(own, sizes, strict=True) if effect)
+        for own, sizes in zip(names[top].tolist(), np.take_along_axis(values, top, 1).tolist(), strict=True)
+    ]
+
+
+def _picks(
+    task: Task, fitted: Fitted, wafers: Wafers, y: Floats, estimates: pd.DataFrame
+) -> list[tuple[int, str]]:
+    started = task.window.runs["started_at"]
+    is_recent = (started.iloc[task.asked] >= started.iloc[-1] - task.config.model.horizon).to_numpy()
+    candidates = np.flatnonzero(~estimates["was_measured"] & is_recent)[-_CANDIDATES:]
+    if not task.budget or not len(candidates):
+        return []
+    rows, risk = task.asked[candidates], estimates["out_of_spec"].fillna(0).to_numpy()[candidates]
+    doubt = fitted.model.semi_supervised.doubt(wafers, y, rows)
+    lottery = code(task.window.runs["key"].iloc[rows])
+    return [(int(rows[pick]), why) for pick, why in choose(doubt, risk, lottery, task.budget)]

@@ -1,0 +1,89 @@
+"""Tables as users get them: their own key columns back, in Parquet or CSV."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from vm.config import Config
+from vm.errors import VmError
+from vm.pipeline.results import open_store, read_estimates
+from vm.schemas.inputs import RUNS
+from vm.schemas.names import SEPARATOR
+
+__all__ = ["estimates", "write_table"]
+
+_COLUMNS = [
+    *("target", "processed_at", "measured", "estimate", "baseline", "lower", "upper", "out_of_spec"),
+    *("trust", "reason", "drivers", "known_at", "origin", "model"),
+]
+
+
+def estimates(config: Config, *, first: bool = False) -> pd.DataFrame:
+    """One row per run and target: the latest estimates, or the first ones."""
+    store = open_store(config)
+    rows = read_estimates(store, first=first)
+    rows = rows[rows["target"].isin(config.metrology.all_targets)].reset_index(drop=True)
+    identity = ["run_id", "key", "started_at"]
+    runs = pd.concat([store.read(RUNS, columns=identity), rows[identity]]).drop_duplicates("run_id")
+    passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
+    return with_user_columns(config, rows.assign(**{"pass": rows["run_id"].map(passes)}), _COLUMNS)
+
+
+def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Put the key, pass, tool and context first, under the names that they have in the user's files."""
+    sensors = config.sensors
+    own = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
+    if sensors.tool:
+        own.setdefault(sensors.tool, rows["tool"].str.replace(SEPARATOR, " / "))
+    if "context" in rows:
+        own |= {
+            name: values
+            for name, values in _split(rows["context"], sensors.context).items()
+            if name not in own
+        }
+    # A user's column that is called like one of ours gives way.
+    renamed = {f"{name}_" if name in columns else name: values for name, values in own.items()}
+    return pd.concat([pd.DataFrame(renamed), rows[columns]], axis=1)
+
+
+def write_table(rows: pd.DataFrame, path: Path, config: Config) -> None:
+    """Write Parquet or CSV, as the name says. The file appears whole or not at all."""
+    if path.suffix.lower() not in (".parquet", ".csv"):
+        raise VmError(f"{path}: the name must end in .parquet or .csv.")
+    check_destination(path, config)
+    temporary = path.with_name(f".{path.name}")
+    if path.suffix.lower() == ".csv":
+        texts = {
+            name: _inert(values) for name, values in rows.items() if pd.api.types.is_string_dtype(values)
+        }
+        rows = pd.DataFrame({name: texts.get(name, values) for name, values in rows.items()})
+        rows.to_csv(temporary, index=False, header=list(_inert(pd.Series(rows.columns))))
+    else:
+        rows.to_parquet(temporary, index=False)
+    temporary.replace(path)
+
+
+def check_destination(path: Path, config: Config) -> None:
+    """Refuse to write over an input, among the inputs, or into the store; and make the folder."""
+    full = path.resolve()
+    sources = [config.sensors, config.metrology, *config.upstream, *filter(None, [config.maintenance])]
+    patterns = [pattern.resolve() for source in sources for pattern in source.path]
+    if any(
+        full.match(str(pattern)) or full.is_relative_to(pattern)
+        for pattern in [*patterns, config.store.resolve()]
+    ):
+        raise VmError(f"{path} lies among the config's input files or in its store. Choose another place.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _split(joined: pd.Series, names: tuple[str, ...]) -> dict[str, pd.Series]:
+    parts = joined.str.split(SEPARATOR, expand=True) if len(names) > 1 else joined.to_frame(0)
+    return {name: parts.get(i, pd.Series(index=joined.index)).astype("str") for i, name in enumerate(names)}
+
+
+def _inert(texts: pd.Series) -> pd.Series:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula. Signed ids are harmless."""
+    is_formula = texts.str.match(r"\s*[=+\-@]|[\t\r]", na=False) & ~texts.str.fullmatch(
+        r"[+-]?\d+(\.\d+)?", na=False
+    )
+    return texts.mask(is_formula, "'" + texts)

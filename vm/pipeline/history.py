@@ -1,0 +1,125 @@
+"""The stored runs and measurements, and the part of them that was known at a cut-off."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, RUNS
+from vm.schemas.results import DECISIONS
+from vm.store import Store
+
+_RUN_COLUMNS = [
+    "run_id",
+    "key",
+    "started_at",
+    "ended_at",
+    "ready_at",
+    "route",
+    "context",
+    "lot",
+    "samples",
+    "ingested_at",
+]
+
+
+@dataclass(frozen=True)
+class Known:
+    """All that a piece of work may see."""
+
+    cutoff: pd.Timestamp
+    runs: pd.DataFrame  # in process order, each as far as its trace had come; indexed like `History.versions`
+    measurements: pd.DataFrame  # the latest for each run and name, with the user's `decision`
+    maintenance: pd.DataFrame
+    waiting: int  # runs that have begun but not yet been quiet for long enough
+
+
+@dataclass(frozen=True)
+class Features:
+    """Stored feature columns for a span of `History.versions`."""
+
+    first: int
+    names: list[str]
+    numbers: np.ndarray
+    categories: pd.DataFrame
+
+
+class History:
+    """Reads the store once, and serves any number of cut-offs."""
+
+    def __init__(self, config: Config, store: Store) -> None:
+        self.config, self.store = config, store
+        self.versions = _in_process_order(store.read(RUNS, columns=_RUN_COLUMNS))
+        self.maintenance = store.read(MAINTENANCE)
+        self.measurements = read_measurements(store)
+        self._features = Features(0, [], np.zeros((0, 0)), pd.DataFrame())
+
+    def at(self, cutoff: pd.Timestamp, *, has_all_files: bool = False) -> Known:
+        """With `has_all_files`, as in a live run, a measurement counts because it is there."""
+        runs = self.versions[self.versions["ready_at"] <= cutoff].drop_duplicates("run_id", keep="last")
+        begun = self._starts <= cutoff if not has_all_files else self._starts.notna()
+        measurements = self.measurements[is_among(self.measurements["run_id"], runs["run_id"])]
+        if not has_all_files:
+            measurements = measurements[measurements["available_at"] <= cutoff]
+        maintenance = self.maintenance[self.maintenance["done_at"] <= cutoff]
+        return Known(cutoff, runs, standing(measurements), maintenance, int(begun.sum()) - len(runs))
+
+    def features(self, runs: pd.DataFrame) -> Features:
+        """Features that cover `runs`, and some way beyond for the cut-offs that follow."""
+        first, last, held = runs.index[0], runs.index[-1], self._features
+        if first < held.first or last >= held.first + len(held.numbers):
+            ahead = self.config.model.window // 4 if first >= held.first else 0
+            started = self.versions["started_at"]
+            since, until = started[first], started[min(last + ahead, len(started) - 1)]
+            rows = _in_process_order(self.store.read(RUNS, since=since, until=until))
+            rows = rows.drop(columns=list(RUNS.columns))
+            is_text = rows.columns.str.endswith("|category")
+            numbers = rows.loc[:, ~is_text]
+            self._features = Features(
+                int(started.searchsorted(since)), list(numbers), numbers.to_numpy(float), rows.loc[:, is_text]
+            )
+        return self._features
+
+    def digest(self, cutoff: pd.Timestamp) -> str:
+        """Changes when anything that was known at the cut-off does."""
+        return str(sum(int(hashes[times <= cutoff].sum()) for times, hashes in self._hashes))
+
+    @cached_property
+    def _starts(self) -> pd.Series:
+        return self.versions.drop_duplicates("run_id")["started_at"]
+
+    @cached_property
+    def _hashes(self) -> list[tuple[pd.Series, pd.Series]]:
+        tables = [
+            (self.versions, "ready_at", ["run_id", "ended_at", "ingested_at"]),
+            (self.measurements, "available_at", ["measurement_id", "run_id", "decision"]),
+            (self.maintenance, "done_at", ["tool", "done_at"]),
+        ]
+        return [
+            (rows[time], pd.util.hash_pandas_object(rows[own], index=False)) for rows, time, own in tables
+        ]
+
+
+def read_measurements(store: Store) -> pd.DataFrame:
+    """Every measurement that has a run, oldest result first, with the user's `decision` and its `reason`."""
+    decisions = store.read(DECISIONS).sort_values("decided_at").drop_duplicates("measurement_id", keep="last")
+    rows = store.read(MEASUREMENTS).dropna(subset="run_id").merge(decisions, on="measurement_id", how="left")
+    return rows.fillna({"decision": "", "reason": ""}).sort_values(["sequence", "measurement_id"])
+
+
+def standing(measurements: pd.DataFrame) -> pd.DataFrame:
+    """For each run and name, the latest result that the user has not excluded."""
+    return measurements[measurements["decision"] != "exclude"].drop_duplicates(
+        ["run_id", "target"], keep="last"
+    )
+
+
+def is_among(values: pd.Series, others: pd.Series) -> np.ndarray:
+    """`isin`, which on long columns of text takes pandas a Python loop."""
+    return np.asarray(pd.Index(others.unique()).get_indexer(values) >= 0)
+
+
+def _in_process_order(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.sort_values(["started_at", "key", "ended_at"], ignore_index=True)

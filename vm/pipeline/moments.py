@@ -1,0 +1,22 @@
+"""Times as users type them."""
+
+from datetime import datetime
+
+import pandas as pd
+
+from vm.config import Config
+from vm.errors import VmError
+
+
+def moment(when: datetime | str, config: Config) -> pd.Timestamp:
+    """An ISO time or "now", in UTC. One without a zone is in the config's."""
+    if when == "now":
+        return pd.Timestamp.now("UTC").floor("us").as_unit("us")
+    try:
+        parsed = datetime.fromisoformat(when) if isinstance(when, str) else when
+    except ValueError as error:
+        raise VmError(f'{when!r} is not a time; write it like "2025-03-04" or "2025-03-04 06:00".') from error
+    at = pd.Timestamp(parsed)
+    if at.tzinfo is None:
+        at = at.tz_localize(config.timezone, ambiguous=True, nonexistent="shift_forward")
+    return at.tz_convert("UTC").as_unit("us")

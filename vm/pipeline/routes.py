@@ -1,0 +1,25 @@
+"""Which tool a run belongs to, when it passes through several chambers."""
+
+import pandas as pd
+
+from vm.schemas.names import SEPARATOR
+
+_RARE = 0.05  # of the runs of the route that it overlaps
+
+
+def usual_routes(route: pd.Series) -> dict[str, str]:
+    """Map each route to the usual one that it skips, reorders or, rarely, strays from."""
+    counts = route.value_counts()
+    usual: dict[str, set[str]] = {}
+    tools = {}
+    for name in sorted(counts.index, key=lambda name: (-counts[name], -len(name), name)):
+        chambers = set(name.split(SEPARATOR))
+        homes = [
+            tool
+            for tool, own in usual.items()
+            if chambers <= own or (chambers > own and counts[name] < _RARE * counts[tool])
+        ]
+        tools[name] = homes[0] if homes else name
+        if not homes:
+            usual[name] = chambers
+    return tools
