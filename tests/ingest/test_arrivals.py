@@ -110,6 +110,9 @@ def test_an_odd_file_among_good_ones_is_quarantined_and_what_it_gave_before_stay
         ["file", "fdc/b.parquet"],
     ]
     assert len(fab.runs) == 3
+    (fab.folder / "fdc/b.parquet").unlink()
+    fab.take_in()
+    assert fab.quarantine["source"].tolist() == ["fdc/a.csv"]
 
 
 def test_a_quarantined_start_is_completed_by_the_rest_of_its_run(fab):

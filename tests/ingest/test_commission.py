@@ -84,7 +84,7 @@ def test_init_marks_what_it_cannot_tell(fab, monkeypatch, capsys):
 
 def test_validate_shows_what_an_engineer_should_check_and_stores_nothing(fab, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "200")
-    depth = np.random.default_rng(0).normal(50, 5, 40)
+    depth = np.random.default_rng(5).normal(50, 5, 40)
     wafers = [f"W{number:03}" for number in range(80)]
     rows = fab.traces(wafers, samples=1).assign(tool=["[bold]T1"] * 40 + ["T2"] * 40, fixed=3.0)
     rows["leak[nm]"] = np.r_[depth, depth] * 10
@@ -100,7 +100,7 @@ def test_validate_shows_what_an_engineer_should_check_and_stores_nothing(fab, mo
     assert "80 runs = 80 usable + 0 quarantined" in shown
     assert "[bold]T1 40 20 50.0%" in shown
     assert "T2 40 0 0.0%" in shown
-    assert "Check: leak[nm] looks like a copy of depth" in shown
+    assert "Check: Sensors that look like a copy of depth: leak[nm]." in shown
     assert "never change: fixed." in shown
     assert "stuck in the latest runs: power." in shown
     assert "no run has wafer 'stray'" in shown

@@ -33,6 +33,7 @@ SPELLINGS = {
     "empty rows": lambda rows: csv(rows).replace("\n", "\n\n  \n" + "," * (rows.shape[1] - 1) + "\n"),
     "spaces after separators": lambda rows: csv(rows).replace(",", ", "),
     "two exports end to end": lambda rows: csv(rows.iloc[:1]) + csv(rows.iloc[1:]),
+    "a separator after each row": lambda rows: csv(rows).replace("\n", ",\n").replace(",\n", "\n", 1),
     "a pandas index": lambda rows: rows.to_csv().rstrip(),
 }
 
@@ -149,10 +150,11 @@ def test_a_comma_with_two_readings_must_be_named(fab):
 def test_one_file_does_not_settle_the_doubts_of_another(fab):
     fab.write("fdc/a.csv", "wafer;time;x\nA;2025-03-14 08:00;1,5\n")
     fab.write("fdc/b.csv", "wafer;time;x\nB;2025-03-14 09:00;1,500\n")
-    fab.write("fdc/c.csv", "wafer;time;x\nC;2025-03-14 10:00;1.500\n")
+    fab.write("fdc/c.csv", "wafer,time,x\nC,2025-03-14 10:00,1.500\n")
+    fab.write("fdc/d.csv", "wafer;time;x\nD;2025-03-14 11:00;1.500\n")
     fab.take_in()
     assert fab.runs["x||mean"].to_dict() == {"A": 1.5, "C": 1.5}
-    assert fab.quarantine["source"].tolist() == ["fdc/b.csv"]
+    assert fab.quarantine["source"].tolist() == ["fdc/b.csv", "fdc/d.csv"]
 
 
 def test_spellings_of_a_time(fab):
@@ -208,6 +210,7 @@ def test_no_wafer_is_lost_when_the_clocks_change(fab):
         ("wafer_no,depth\nA,1\n", r"'wafer' \(metrology.key; is it 'wafer_no'"),
         ("wafer,depth,depth\nA,1,2\n", "more than one column is named depth"),
         ("wafer,depth\nA,1 nm\nB,2 nm\n", "text such as '1 nm'"),
+        ('wafer,depth,remark\nA,1,"odd\nB,2,fine\n', "is never closed"),
         ("wafer,depth\n1.23457E+11,1\n", "has lost digits"),
         ("wafer,depth\nA,1,5\nB,2,5\n", "do not have the header's 2 cells"),
     ],

@@ -69,7 +69,7 @@ def test_splitting_shuffling_and_repeating_change_nothing(fab, seed, monkeypatch
             one_by_one.take_in()
     # Small chunks put these few rows through all that a huge file goes through.
     monkeypatch.setattr(chunks, "CHUNK_CELLS", 3000)
-    monkeypatch.setattr(readers, "BATCH_CELLS", 1000)
+    monkeypatch.setattr(readers.Reader, "batch_cells", 1000)
     at_once.take_in()
     for other in (at_once, one_by_one):
         other.assert_same(fab)
@@ -82,7 +82,7 @@ def test_a_run_cut_by_the_end_of_a_chunk_is_whole(fab, monkeypatch):
     fab.write("fdc/a.parquet", rows)
     monkeypatch.setattr(chunks, "CHUNK_CELLS", 100_000)
     monkeypatch.setattr(chunks, "_EDGE_ROWS", 1)
-    monkeypatch.setattr(readers, "BATCH_CELLS", 20_000)
+    monkeypatch.setattr(readers.Reader, "batch_cells", 20_000)
     fab.take_in()
     assert fab.versions["samples"].tolist() == [70] * 300
     assert fab.runs["power||median"].equals(rows.groupby("wafer")["power"].median())

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vm.cli.terminal import ConfigPath, console, print_table, progress
 from vm.errors import VmError
 
 if TYPE_CHECKING:
     import pandas as pd
-    from rich.console import Console
 
     from vm.ingest.findings import Findings
 
@@ -38,119 +38,92 @@ def init(
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft.text, encoding="utf-8")
 
-    console = _console()
     found = {f"{s}.{o}".lstrip("."): g for s, entries in draft.sections.items() for o, g in entries.items()}
     rows = [
         (key, "" if g.value is None else as_toml(g.value), g.why if g.is_sure else f"CHECK: {g.why}")
         for key, g in found.items()
     ]
-    _table(console, ["Setting", "Guess", "Why"], rows)
+    print_table(["Setting", "Guess", "Why"], rows)
     for remark in draft.remarks:
-        console.print(remark, style="yellow", soft_wrap=True)
+        console().print(remark, style="yellow")
     doubts = ", ".join(key for key, guess in found.items() if not guess.is_sure)
     then = f"Check {doubts}, then run" if doubts else "Next:"
-    console.print(f"Wrote {out}. {then} vm validate {out}", soft_wrap=True)
+    console().print(f"Wrote {out}. {then} vm validate {out}")
 
 
-def validate(config: Annotated[Path, typer.Argument(help="The process step's TOML file.")]) -> None:
+def validate(config: ConfigPath) -> None:
     """Read, check and summarise the inputs. Nothing is stored."""
     import pandas as pd
-    from rich.console import Console
-    from rich.progress import Progress
 
     from vm.config import load_config
     from vm.ingest import take_in
     from vm.ingest.findings import examine
+    from vm.pipeline.routes import usual_routes
+    from vm.pipeline.screening import preview_gross
     from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
     from vm.store import Store
 
-    job, store, errors = load_config(config), Store(), Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Reading files", total=None)
-        intake = take_in(
-            job,
-            store,
-            now=pd.Timestamp.now("UTC"),
-            progress=lambda done, due: bar.update(task, completed=done, total=due),
-            is_preview=True,
-        )
-    console, runs = _console(), store.read(RUNS)
-    quarantine = store.read(QUARANTINE)
-    lost = quarantine.loc[quarantine["kind"] == "run", "count"].sum()
-    usable = runs["run_id"].nunique()
+    job, store, now = load_config(config), Store(), pd.Timestamp.now("UTC")
+    with progress() as report:
+        intake = take_in(job, store, now=now, progress=partial(report, "Reading files"), is_preview=True)
+    quarantine, warnings = store.read(QUARANTINE), []
+    usable, lost = len(intake.changed_runs), quarantine.loc[quarantine["kind"] == "run", "count"].sum()
     account = f"{usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined"
-    console.print(f"{job.name}: {intake.files_read:,} files, {account}", style="bold", soft_wrap=True)
-    warnings = []
+    console().print(f"{job.name}: {intake.files_read:,} files, {account}", style="bold")
     if usable:
+        quarantine = pd.concat([quarantine, preview_gross(job, store)], ignore_index=True)
         names = tuple(name for source in (job.metrology, *job.upstream) for name in source.all_names)
-        findings = examine(runs, store.read(MEASUREMENTS), names, {})
-        _show_findings(console, findings)
+        findings = examine(store.read(RUNS), store.read(MEASUREMENTS), names, usual_routes)
+        _show_findings(findings)
         warnings = findings.warnings
-    _show_quarantine(console, quarantine)
+    _show_quarantine(quarantine)
     for note in intake.notes:
-        console.print(f"Note: {note}", soft_wrap=True)
+        console().print(f"Note: {note}")
     for warning in warnings:
-        console.print(f"Check: {warning}", style="yellow", soft_wrap=True)
+        console().print(f"Check: {warning}", style="yellow")
     if not usable:
         raise VmError("The sensor files hold no usable run.")
 
 
-def _show_findings(console: Console, found: Findings) -> None:
+def _show_findings(found: Findings) -> None:
     from vm.ingest.faults import some
     from vm.schemas.names import shown
 
     span = f"{found.first_at:%Y-%m-%d %H:%M:%S} to {found.last_at:%Y-%m-%d %H:%M:%S} UTC"
-    console.print(f"{found.samples:,} samples from {span}")
+    console().print(f"{found.samples:,} samples from {span}")
     for title, names in (
         ("Sensors", found.sensors),
         ("Text columns", found.categories),
         ("Steps", found.steps),
     ):
         if names:
-            console.print(f"{title} ({len(names):,}): {some(names, 30)}")
+            console().print(f"{title} ({len(names):,}): {some(names, 30)}")
     targets = [
         (name, f"{count:,}", *(f"{v:.6g}" if count else "" for v in values), f"{unmatched:,}")
         for name, count, *values, unmatched in found.targets.itertuples()
     ]
-    _table(console, ["Measured", "Runs", "Lowest", "Median", "Highest", "Unmatched"], targets)
+    print_table(["Measured", "Runs", "Lowest", "Median", "Highest", "Unmatched"], targets)
     tools = [
         (shown(tool) or "(all)", f"{runs:,}", f"{measured:,}", f"{share:.1%}")
         for tool, runs, measured, share in found.tools.head(30).itertuples()
     ]
-    _table(console, ["Tool", "Runs", "Measured", "Share"], tools)
+    print_table(["Tool", "Runs", "Measured", "Share"], tools)
 
 
-def _show_quarantine(console: Console, quarantine: pd.DataFrame) -> None:
+def _show_quarantine(quarantine: pd.DataFrame) -> None:
     """One line for each kind of reason, with an example."""
     from vm.schemas.names import shown
 
     if not len(quarantine):
-        console.print("Nothing would be quarantined.")
+        console().print("Nothing would be quarantined.")
         return
     cause = quarantine["reason"].str.replace(r"'[^']*'|[-\d.:,]+", "", regex=True)
     groups = sorted(quarantine.groupby(["kind", cause]), key=lambda group: -group[1]["count"].sum())
-    console.print("Would be quarantined:", style="bold")
+    console().print("Would be quarantined:", style="bold")
     for (kind, _), rows in groups[:_QUARANTINE_LINES]:
         count, first = rows["count"].sum(), rows.iloc[0]
         where = ", ".join(filter(None, map(shown, first[["source", "key", "target"]])))
         what = f"{count:,} {kind}{'s' if count > 1 else ''}{', such as' if len(rows) > 1 else ' in'}"
-        console.print(f"  {what} {where}: {first['reason']}", soft_wrap=True)
+        console().print(f"  {what} {where}: {first['reason']}")
     if len(groups) > _QUARANTINE_LINES:
-        console.print(f"  and {len(groups) - _QUARANTINE_LINES:,} more kinds of reason")
-
-
-def _console() -> Console:
-    from rich.console import Console
-
-    # Names come from users' files, and `P[mTorr]` must not be read as a style.
-    return Console(markup=False, highlight=False, emoji=False)
-
-
-def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
-    table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
-    console.print(table)
+        console().print(f"  and {len(groups) - _QUARANTINE_LINES:,} more kinds of reason")

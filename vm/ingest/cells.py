@@ -24,8 +24,11 @@ def identifiers(batch: pl.DataFrame, found: Mapping[str, str]) -> tuple[pl.DataF
     """Some columns, renamed since polars reads some names as patterns, and how to read each as text."""
     ids = pl.DataFrame({f"c{place}": batch[column] for place, column in enumerate(found.values())})
     for name, column in zip(found.values(), ids, strict=True):
-        if column.dtype.is_nested() or column.dtype == pl.Duration:
-            raise UnfitError(f"column {name!r} holds {column.dtype}, which cannot identify anything")
+        if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
+            raise UnfitError(f"column {name!r} holds {column.dtype}, not ids; export it as text")
+        exact = 2**53 if column.dtype == pl.Float64 else 2**24
+        if column.dtype.is_float() and (column.cast(pl.Float64).fill_nan(None).abs() > exact).any():
+            raise UnfitError(f"the ids in column {name!r} have lost digits; export them as text")
     return ids, {name: _as_text(column) for name, column in zip(found, ids, strict=True)}
 
 
@@ -39,7 +42,7 @@ def _as_text(column: pl.Series) -> pl.Expr:
         whole = cells.cast(pl.Int64, strict=False)
         return pl.when(whole == cells).then(whole.cast(pl.String)).otherwise(cells.cast(pl.String))
     text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
-    text = text.str.replace(r"^(0|-?[1-9]\d*)[.,]0+$", "$1").str.replace_all(SEPARATOR, " ", literal=True)
+    text = text.str.replace(r"^(0|-?[1-9]\d*)[.,]0+$", "$1").str.replace_all(f"[{SEPARATOR}\xa0]", " ")
     return pl.when(text != "").then(text)
 
 
@@ -116,7 +119,10 @@ def _parse(
     codes = [code.strip().lower() for code in dialect.source.missing if isinstance(code, str)]
     numbers = cells.cast(pl.Float64, strict=False)
     mark: str = dialect.source.decimal or "."
-    if not dialect.source.decimal and cells.filter(numbers.is_null()).str.contains(r"\d,\d").any():
+    if not dialect.source.decimal and (
+        cells.filter(numbers.is_null()).str.contains(r"\d,\d").any()
+        or (dialect.has_semicolons and cells.str.contains(_EITHER_MARK).any())
+    ):
         mark, tally.has_inferred = _decimal_mark(cells, names, dialect), True
     if mark == ",":
         numbers = numbers.set(cells.str.contains(".", literal=True).fill_null(False), None)
@@ -151,11 +157,11 @@ def _decimal_mark(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> s
     clear = cells.filter(~is_doubtful)
     commas = clear.str.contains(r"^[+-]?[\d. ]*,\d+([eE][+-]?\d+)?$").sum()
     points = clear.str.contains(r"^[+-]?[\d, ]*\.\d+([eE][+-]?\d+)?$").sum()
-    doubtful = (is_doubtful & cells.str.contains(",", literal=True)).arg_true()
+    doubtful = (is_doubtful & (cells.str.contains(",", literal=True) | dialect.has_semicolons)).arg_true()
     if commas == points and len(doubtful):
         name = names[doubtful[0] * len(names) // len(cells)]
         raise UnfitError(
-            f"{cells[doubtful[0]]!r} in column {name!r} may have a decimal comma or a thousands comma; "
+            f"{cells[doubtful[0]]!r} in column {name!r} may be written with a decimal or a thousands mark; "
             f'set {dialect.key("decimal")} to "," or "."'
         )
     return "," if commas > points else "."

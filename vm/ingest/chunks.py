@@ -71,9 +71,9 @@ def scan(job: Job) -> Scan:
     result, format = Scan(), job.files[0].format
     held: list[pl.DataFrame] = []
     for batch in _samples(job, result):
+        held.append(batch)
         if len(job.files) == 1 and sum(rows.height * rows.width for rows in held) >= CHUNK_CELLS:
             _summarise(held, format, result)
-        held.append(batch)
     if len(job.files) == 1 and result.refused:
         return Scan(refused=result.refused)
     held = [batch for batch in held if batch["source"][0] not in result.refused]

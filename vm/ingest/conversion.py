@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from vm.ingest import readers
 from vm.ingest.faults import Tally, UnfitError
+from vm.ingest.readers import Reader, as_frame
 
 
 class Fitting(Protocol):
     """A file whose header fits its section of the config."""
 
     @property
-    def reader(self) -> readers.Reader: ...
+    def reader(self) -> Reader: ...
 
     @property
     def columns(self) -> list[str]: ...
@@ -54,21 +54,22 @@ def converted(
             if len(rows):
                 yield rows
 
-    small: dict[pa.Schema, list[tuple[F, pa.Table]]] = {}
+    small: dict[tuple[pa.Schema, bool], list[tuple[F, pa.Table]]] = {}
     waiting = 0
     for file in files:
         source = file.reader.file.source
         tables = file.reader.tables(file.columns, tallies.setdefault(source, Tally()))
         try:
-            if file.reader.cells >= readers.BATCH_CELLS // 8:
+            if file.reader.cells >= Reader.batch_cells // 25:
                 while source not in refused and (table := next(tables, None)) is not None:
                     yield from together([(file, table)])
             elif parts := list(tables):
-                small.setdefault(parts[0].schema, []).append((file, pa.concat_tables(parts)))
+                likeness = parts[0].schema, file.reader.dialect.has_semicolons
+                small.setdefault(likeness, []).append((file, pa.concat_tables(parts)))
                 waiting += file.reader.cells
         except UnfitError as error:
             refused[source] = error
-        if waiting > 2 * readers.BATCH_CELLS:
+        if waiting > Reader.batch_cells:
             waiting = 0
             while small:
                 yield from together(small.popitem()[1])
@@ -81,4 +82,4 @@ def converted(
 def _stacked(tables: Mapping[str, pa.Table]) -> tuple[pl.DataFrame, pl.Series]:
     origin = np.repeat(np.arange(len(tables), dtype=np.uint32), [len(table) for table in tables.values()])
     sources = pl.Series("source", list(tables), pl.Categorical).gather(origin)
-    return readers.as_frame(pa.concat_tables(tables.values())), sources
+    return as_frame(pa.concat_tables(tables.values())), sources

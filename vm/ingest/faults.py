@@ -43,7 +43,9 @@ class Tally:
             self.entries[entry] += count
 
     def count(self, what: str, columns: Iterable[str], counts: Iterable[int]) -> None:
-        self.cells.update({(what, name): int(n) for name, n in zip(columns, counts, strict=True) if n})
+        for name, count in zip(columns, counts, strict=True):
+            if count:
+                self.cells[what, name] += count
 
     def add(self, other: "Tally") -> None:
         self.entries.update(other.entries)

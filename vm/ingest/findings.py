@@ -1,12 +1,13 @@
 """What an engineer should know about the inputs before trusting estimates made from them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from vm.ingest.faults import some
+from vm.ingest.lookup import is_in
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
 
@@ -32,9 +33,12 @@ class Findings:
 
 
 def examine(
-    runs: pd.DataFrame, measurements: pd.DataFrame, names: tuple[str, ...], tool_of: Mapping[str, str]
+    runs: pd.DataFrame,
+    measurements: pd.DataFrame,
+    names: tuple[str, ...],
+    tools_of: Callable[[pd.Series], Mapping[str, str]],
 ) -> Findings:
-    """Describe the runs and measurements tables. `tool_of` maps a route to its tool."""
+    """Describe the runs and measurements tables. `tools_of` maps the runs' routes to tools."""
     finals = runs[["run_id", "ended_at"]].sort_values("ended_at").drop_duplicates("run_id", keep="last").index
     fixed = runs[list(RUNS.columns)].loc[finals]
     features = {name: Feature.parse(name) for name in runs.columns if name not in RUNS.columns}
@@ -48,8 +52,8 @@ def examine(
     targets = targets.assign(
         count=targets["count"].fillna(0), unmatched=unmatched.reindex(names, fill_value=0)
     )
-    is_measured = fixed["run_id"].isin(results["run_id"])
-    tools = is_measured.groupby(fixed["route"].map(lambda route: tool_of.get(route, route)))
+    is_measured = pd.Series(is_in(fixed["run_id"], results["run_id"]), fixed.index)
+    tools = is_measured.groupby(fixed["route"].map(tools_of(fixed["route"])))
     tools = tools.agg(runs="size", measured="sum", share="mean").sort_values(
         "runs", ascending=False, kind="stable"
     )
@@ -59,10 +63,9 @@ def examine(
         places = pd.Series(fixed.index, fixed["run_id"])[rows["run_id"]].to_numpy()
         values = pd.Series(rows["value"].to_numpy(), places)
         if copies := _copies(runs[list(numeric)], values):
-            warnings.append(
-                f"{some(sorted({numeric[name] for name in copies}))} looks like a copy of {target}. If it is "
-                "known only after metrology, add it to sensors.ignore."
-            )
+            sensors = some(sorted({numeric[name] for name in copies}))
+            remedy = "Add any that are known only after metrology to sensors.ignore."
+            warnings.append(f"Sensors that look like a copy of {target}: {sensors}. {remedy}")
     warnings += _sensor_warnings(runs, features, is_measured) + _site_warnings(latest)
     return Findings(
         runs=len(fixed),

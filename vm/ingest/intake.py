@@ -98,16 +98,16 @@ def _forget_what_is_no_longer_configured(config: Inputs, store: Store) -> None:
 
 def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.DataFrame:
     """Replace the entries of the files and wafers that were looked at again, and return the new ones."""
-    if not rejoined and not ledger.tally.entries and not any(listing.due for listing in ledger.listings):
-        return QUARANTINE.empty()
     read = {source for listing in ledger.listings for source in listing.read}
-    refused = {entry.source for entry in ledger.tally.entries if entry.kind == "file"}
+    if not (read or rejoined or ledger.tally.entries or ledger.withdrawn):
+        return QUARANTINE.empty()
+    settled = ledger.withdrawn | {entry.source for entry in ledger.tally.entries if entry.kind == "file"}
 
     def is_outdated(entry: Entry) -> bool:
         if entry.reason.startswith((UNMATCHED, TOO_FEW_SITES)):
             return (entry.key, entry.target) in rejoined
-        is_refused_anew = entry.kind == "file" and entry.source in refused
-        return is_refused_anew or not read.isdisjoint(entry.source.split(SEPARATOR))
+        is_settled = entry.kind == "file" and entry.source in settled
+        return is_settled or not read.isdisjoint(entry.source.split(SEPARATOR))
 
     held = ledger.store.read(QUARANTINE)
     before = [Entry(*row) for row in held[list(Entry._fields)].itertuples(index=False)]

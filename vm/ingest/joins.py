@@ -3,6 +3,7 @@
 import pandas as pd
 
 from vm.config.sources import Metrology
+from vm.ingest.lookup import is_in
 from vm.ingest.readings import MeasuredFormat
 from vm.schemas.names import SEPARATOR, shown
 
@@ -57,7 +58,7 @@ def join(results: pd.DataFrame, runs: pd.DataFrame, format: MeasuredFormat) -> p
 def likely_causes(unmatched: pd.DataFrame, runs: pd.DataFrame, format: MeasuredFormat) -> list[str]:
     """Say why each result has no run, given all the runs there are."""
     keys, zone = unmatched["key"], format.dialect.key("timezone")
-    is_known = keys.isin(runs["join"])
+    is_known = is_in(keys, runs["join"])
     spelling = runs["join"].set_axis(loosely(runs["join"]))
     alike = loosely(keys).map(spelling[~spelling.index.duplicated()])
     parts = [set(runs["join"].str.split(SEPARATOR).str[place]) for place in range(len(format.key))]

@@ -10,10 +10,12 @@ from vm.config.sources import Inputs, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Entry, Tally, UnfinishedError, UnfitError, some
 from vm.ingest.files import File, find_files, fixed_part
+from vm.ingest.lookup import is_in
 from vm.schemas.inputs import FILES
 from vm.store import Store
 
 Span = tuple[pd.Timestamp | None, pd.Timestamp | None]
+_DUE = -1  # a size that no file has
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Listing:
 
     def stored_span(self, sources: Collection[str]) -> Span:
         """The times between which the store holds what these files gave before."""
-        known = self.seen[self.seen.index.isin(list(sources))].dropna()
+        known = self.seen[is_in(self.seen.index, sources)].dropna()
         return (known["first_at"].min(), known["last_at"].max()) if len(known) else (None, None)
 
     def can_reread(self, source: str) -> bool:
@@ -54,6 +56,7 @@ class Ledger:
         self.is_preview = is_preview
         self.tally = Tally()
         self.notes: list[str] = []
+        self.withdrawn: set[str] = set()
         self.listings: list[Listing] = []
         self.state = dict(store.state.get("ingest", {}))
         self._seen = store.read(FILES)
@@ -122,15 +125,22 @@ class Ledger:
                     pending.append(source)
                     if not self.has_new_settings:
                         continue
-                    row["size"] = -1  # so that it stays due, whatever was recorded under the old settings
+                    row["size"] = _DUE  # whatever was recorded under the old settings
                 elif source in listing.refused and source not in refused:  # two sections may share a file
                     refused.add(source)
                     self.tally.set_aside(Entry("file", source, str(listing.refused[source])))
                 first, last = listing.read.get(source) or listing.stored_span([source])
                 rows.append(row | {"first_at": first, "last_at": last})
+            # A refused file that is taken away leaves the quarantine, and is due if it comes back.
+            bad = listing.seen[~listing.seen["is_usable"] & (listing.seen["size"] != _DUE)].reset_index()
+            for row in bad[~is_in(bad["source"], listing.present)].to_dict("records"):
+                self.withdrawn.add(str(row["source"]))
+                rows.append(row | {"size": _DUE})
         if pending:
             self.notes.append(f"Still being copied, and left for a later run: {some(sorted(set(pending)))}.")
-        self.store.upsert(FILES, pd.DataFrame(rows))
+        files = pd.DataFrame(rows, columns=list(FILES.columns))
+        times = {end: pd.to_datetime(files[end], utc=True) for end in ("first_at", "last_at")}
+        self.store.upsert(FILES, files.assign(**times))
         self.store.state["ingest"] = self.state
 
     def _is_pending(self, listing: Listing, source: str) -> bool:

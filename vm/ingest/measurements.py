@@ -13,6 +13,7 @@ from vm.ingest.columns import fold, hint
 from vm.ingest.conversion import converted
 from vm.ingest.faults import Entry, Tally, UnfitError, some
 from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.lookup import is_in
 from vm.ingest.readings import MeasuredFile, MeasuredFormat
 from vm.ingest.revisions import Revision, stable_ids
 from vm.ingest.sites import combine_sites
@@ -73,7 +74,7 @@ def update_measurements(
         return set()
     first, last = listing.stored_span(listing.read)
     old = store.read(READINGS, since=first, until=last) if first else READINGS.empty()
-    old = old[old["source"].isin(list(listing.read)) & old["target"].isin(names)]
+    old = old[is_in(old["source"], listing.read) & old["target"].isin(names)]
     store.delete(READINGS, old)
     store.upsert(READINGS, new)
 
@@ -82,23 +83,23 @@ def update_measurements(
     run_keys = joins.join_keys(touched, format)
     waiting = stored.loc[stored["run_id"].isna(), "key"]
     if len(waiting):  # their likely cause may have changed too
-        waiting = waiting[joins.loosely(waiting).isin(joins.loosely(run_keys))]
-    rejoined = stored["key"] if ledger.has_new_settings else stored.loc[stored["key"].isin(run_keys), "key"]
+        waiting = waiting[is_in(joins.loosely(waiting), joins.loosely(run_keys))]
+    rejoined = stored["key"] if ledger.has_new_settings else stored.loc[is_in(stored["key"], run_keys), "key"]
     keys = pd.concat([old["key"], new["key"], waiting, rejoined]).unique()
     if not len(keys):
         return set()
 
-    stored = stored[stored["key"].isin(keys)]
+    stored = stored[is_in(stored["key"], keys)]
     # Only a wafer that has a measurement, or had too few sites for one, can have earlier readings.
     is_first_sight = not len(stored) and format.source.min_sites == 1
     readings = new if is_first_sight else store.read(READINGS)
-    readings = readings[readings["key"].isin(keys) & readings["target"].isin(names)]
+    readings = readings[is_in(readings["key"], keys) & readings["target"].isin(names)]
     fresh = _measurements(ledger, readings, format) if len(readings) else MEASUREMENTS.empty()
     fresh["ingested_at"] = fresh["measurement_id"].map(
         stored.set_index("measurement_id")["ingested_at"].to_dict()
     )
     fresh["ingested_at"] = fresh["ingested_at"].astype(MEASUREMENTS.dtypes["ingested_at"]).fillna(ledger.now)
-    store.delete(MEASUREMENTS, stored[~stored["measurement_id"].isin(fresh["measurement_id"])])
+    store.delete(MEASUREMENTS, stored[~is_in(stored["measurement_id"], fresh["measurement_id"])])
     store.upsert(MEASUREMENTS, fresh[list(MEASUREMENTS.columns)])
     return {(key, name) for key in keys for name in format.source.all_names}
 
@@ -112,8 +113,8 @@ def _measurements(ledger: Ledger, readings: pd.DataFrame, format: MeasuredFormat
     results = results[~is_short]
 
     # Most results are of recent runs, so older ones are read only for a result that finds none there.
-    newest = ledger.listings[0].stored_span(ledger.listings[0].seen.index)[1]
-    for since in (newest - _RECENT, None) if newest and format.role == "target" else (None,):
+    newest = ledger.listings[0].seen["last_at"].max()
+    for since in (newest - _RECENT, None) if pd.notna(newest) and format.role == "target" else (None,):
         runs = ledger.store.read(
             RUNS, since=since, columns=["run_id", "key", "aliases", "started_at", "ended_at"]
         )

@@ -5,6 +5,7 @@ import pandas as pd
 from vm.ingest import chunks
 from vm.ingest.faults import Entry
 from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.lookup import is_in
 from vm.ingest.runs import TOO_LONG
 from vm.ingest.samples import SensorFormat
 from vm.schemas.inputs import RUNS
@@ -31,7 +32,7 @@ def whole_runs(
     )
     there = [source for source in holders["source"].unique() if listing.can_reread(source)]
     holders = holders.assign(
-        is_read=holders["source"].isin(list(listing.read)), is_there=holders["source"].isin(there)
+        is_read=is_in(holders["source"], listing.read), is_there=is_in(holders["source"], there)
     )
     holders["is_edge"] = holders["is_edge"].astype("boolean")  # null for a stored run
     passes = pieces.groupby("pass").agg(
@@ -85,7 +86,7 @@ def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.Da
     is_rewritten = (
         runs["sources"].str.split(SEPARATOR).explode().isin(list(listing.read)).groupby(level=0).any()
     )
-    return runs[runs["key"].isin(new["key"]) | is_rewritten]
+    return runs[is_in(runs["key"], new["key"]) | is_rewritten]
 
 
 def _pass_of(runs: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:

@@ -103,7 +103,7 @@ class MeasuredFile:
         batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept").drop("is_kept")
         rows = self._timed(batch, rows, tally)
         numbers, texts = cells.split_cells(
-            [batch[name] for name in self.values.values()], format.dialect, tally
+            [batch[name] for name in self.values.values()], self.reader.dialect, tally
         )
         parts = []
         for name, column in self.values.items():

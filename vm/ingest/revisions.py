@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.ingest.ledger import Ledger
+from vm.ingest.lookup import is_in
 from vm.schemas.inputs import RUNS
 from vm.store import Store
 
@@ -46,14 +47,14 @@ def revise(ledger: Ledger, fresh: pd.DataFrame, replaced: pd.DataFrame) -> Revis
         return Revision(fixed[:0], fresh, fixed[_WHO].drop_duplicates("run_id", keep="last"), fixed[:0])
 
     stored = ledger.store.read(RUNS, since=replaced["started_at"].min(), until=replaced["started_at"].max())
-    stored = stored[stored["run_id"].isin(replaced["run_id"])]
+    stored = stored[is_in(stored["run_id"], replaced["run_id"])]
     old, new = stored.set_index(list(RUNS.key)).align(fresh.set_index(list(RUNS.key)))
     differs = (old.ne(new) & (old.notna() | new.notna())).groupby(level="run_id").any()
     changed = differs.index[differs.drop(columns=["sources", "ingested_at"]).any(axis=1)]
     rewritten = changed.union(differs.index[differs["sources"]])
     # A run that has only moved to another file is no newer than it was.
     since = fresh["run_id"].map(stored.groupby("run_id")["ingested_at"].max())
-    fresh["ingested_at"] = fresh["ingested_at"].where(fresh["run_id"].isin(changed), since)
+    fresh["ingested_at"] = fresh["ingested_at"].where(is_in(fresh["run_id"], changed), since)
 
     runs = fresh[_WHO].drop_duplicates("run_id", keep="last")
     before = stored[_WHO].drop_duplicates("run_id")
@@ -61,9 +62,9 @@ def revise(ledger: Ledger, fresh: pd.DataFrame, replaced: pd.DataFrame) -> Revis
         pd.MultiIndex.from_frame(runs[["run_id", "started_at"]])
     )
     return Revision(
-        stored[stored["run_id"].isin(rewritten)],
-        fresh[fresh["run_id"].isin(rewritten)],
-        runs[runs["run_id"].isin(changed)],
+        stored[is_in(stored["run_id"], rewritten)],
+        fresh[is_in(fresh["run_id"], rewritten)],
+        runs[is_in(runs["run_id"], changed)],
         before[~is_still],
     )
 
@@ -77,7 +78,7 @@ def _ids(fresh: pd.DataFrame, replaced: pd.DataFrame) -> pd.Series:
     runs = (
         fresh[who].drop_duplicates().merge(replaced[[*who, "run_id"]], how="left").astype({"run_id": "str"})
     )
-    unclaimed = replaced.loc[~replaced["run_id"].isin(runs["run_id"]), [*who, "run_id"]]
+    unclaimed = replaced.loc[~is_in(replaced["run_id"], runs["run_id"]), [*who, "run_id"]]
     pairs = runs.loc[runs["run_id"].isna(), who].reset_index().merge(unclaimed, on="key")
     pairs["apart"] = (pairs["started_at_x"] - pairs["started_at_y"]).abs()
     heirs: dict[int, str] = {}

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 from numpy.typing import NDArray
 
+from vm.config.sources import Sensors
 from vm.ingest import statistics
 from vm.ingest.cells import SENTINELS, is_sentinel
 from vm.ingest.columns import is_among
@@ -74,7 +75,7 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
 
     sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
     columns = samples.to_dict()
-    values = _readings(columns, sensors, format, tally)
+    values = [_readings(columns, sensor, config, tally) for sensor in sensors]
     features, has_value, is_disputed = _features(
         samples["step"], sensors, values, ticks, rows, version, format
     )
@@ -100,29 +101,27 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
-def _readings(
-    samples: dict[str, pl.Series], sensors: list[str], format: SensorFormat, tally: Tally
-) -> Floats:
-    """Sensors x samples, with NaN for whatever is not a reading."""
-    config = format.config.sensors
-    values = np.empty((len(sensors), len(samples["at"])))
-    for sensor, row in zip(sensors, values, strict=True):
-        np.concatenate([part.to_numpy() for part in samples[NUMBER + sensor].get_chunks()], out=row)
-        words = samples[TEXT + sensor].count() if TEXT + sensor in samples else 0
-        absent = int(np.count_nonzero(np.isnan(row)))
-        dropped = {SENTINELS: is_sentinel(row, config)}
-        for pattern, limits in config.limits.items():
-            if is_among(sensor, [pattern]):
-                dropped[f"Readings outside sensors.limits.{pattern}"] = (row < limits.lower) | (
-                    row > limits.upper
-                )
-        for what, is_dropped in dropped.items():
-            if is_dropped.any():
-                tally.count(what, [sensor], [int(np.count_nonzero(~np.isnan(row[is_dropped])))])
-                row[is_dropped] = np.nan
-        tally.count("Empty sensor cells", [sensor], [absent - words])
-        if words and absent < len(row):
-            tally.count("Text among a sensor's numbers", [sensor], [words])
+def _readings(columns: dict[str, pl.Series], sensor: str, config: Sensors, tally: Tally) -> Floats:
+    """A sensor's samples, with NaN for whatever is not a reading."""
+    values, text = columns[NUMBER + sensor].to_numpy(), columns.get(TEXT + sensor)
+    absent, words = int(np.count_nonzero(np.isnan(values))), 0 if text is None else text.count()
+    tally.count("Empty sensor cells", [sensor], [absent - words])
+    if absent < len(values):
+        tally.count("Text among a sensor's numbers", [sensor], [words])
+    elif text is not None:
+        with_units = int(text.str.contains(r"^[+-]?\d+([.,]\d+ ?| )[^\d\s.,]").sum())
+        tally.count("Cells read as text, not numbers, because of their units", [sensor], [with_units])
+
+    def without(is_dropped: NDArray[np.bool_], what: str) -> Floats:
+        tally.count(what, [sensor], [count := int(np.count_nonzero(is_dropped))])
+        return np.where(is_dropped, np.nan, values) if count else values
+
+    values = without(is_sentinel(values, config), SENTINELS)
+    for pattern, limits in config.limits.items():
+        if is_among(sensor, [pattern]):
+            values = without(
+                (values < limits.lower) | (values > limits.upper), "Readings outside sensors.limits"
+            )
     return values
 
 
@@ -157,7 +156,7 @@ def _cut(order: Integers, run: Integers, ticks: Integers, quiet: int) -> _Versio
 def _features(
     steps: pl.Series,
     sensors: list[str],
-    values: Floats,
+    values: list[Floats],
     ticks: Integers,
     rows: Integers,
     version: Integers,
@@ -183,7 +182,7 @@ def _features(
     firsts = np.flatnonzero(_differs(version))
     has_value = np.logical_or.reduceat(~np.isnan(results).all(axis=1), firsts, axis=1)
     is_disputed = np.logical_or.reduceat(np.isinf(results[:, 0]), firsts, axis=1)
-    results = results.reshape(-1, len(starts))
+    results = results.reshape(len(sensors) * len(wanted), len(starts))
     kinds = [(sensor, statistic) for sensor in sensors for statistic in wanted]
     if is_trace:
         results, kinds = np.vstack([results, durations]), [*kinds, ("", "duration")]

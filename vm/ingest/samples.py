@@ -17,7 +17,7 @@ from vm.ingest import cells
 from vm.ingest.columns import fold, is_among, require
 from vm.ingest.faults import Entry, Tally, UnfitError
 from vm.ingest.files import File
-from vm.ingest.readers import BATCH_CELLS, Dialect, Reader, open_table
+from vm.ingest.readers import Dialect, Reader, open_table
 from vm.ingest.times import as_instants, unreadable
 from vm.schemas.names import SEPARATOR
 
@@ -98,7 +98,7 @@ class SensorFile:
         self, batch: pl.DataFrame, sources: pl.Series, tally: Tally, *, spelling: Mapping[str, str]
     ) -> pl.DataFrame:
         """The usable rows of a batch. `spelling` names each sensor by its folded name."""
-        config, dialect, source = self.format.config.sensors, self.format.dialect, self.reader.file.source
+        config, dialect, source = self.format.config.sensors, self.reader.dialect, self.reader.file.source
         names = {name: spelling.get(fold(name), name) for name in self.sensors}
         if len(set(names.values())) < len(names):  # this file tells `p` from `P`
             uses = Counter(names.values())
@@ -125,8 +125,8 @@ class SensorFile:
         if not at.has_nulls():
             return rows
         complaint = unreadable(times.filter(at.is_null())[0], times.name, dialect)
-        # A last batch of a row or two may well be all bad; a whole file or a large batch may not.
-        if not at.count() and (len(at) > _FEW or self.reader.cells < BATCH_CELLS // 4):
+        # The last batch of a large file may be just a row of totals.
+        if not at.count() and (len(at) > _FEW or self.reader.cells < Reader.batch_cells // 12):
             raise UnfitError(complaint)
         tally.set_aside(Entry("row", source, complaint), at.null_count())
         tally.untimed_keys |= dict.fromkeys(rows["key"].filter(at.is_null()).unique(), source)

@@ -10,10 +10,11 @@ from vm.ingest.columns import fold, hint, is_among
 from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.files import File
 from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.lookup import is_in
 from vm.ingest.passes import OUTLINE, whole_runs
 from vm.ingest.samples import SensorFormat
 from vm.schemas.inputs import QUARANTINE, RUNS
-from vm.schemas.names import SEPARATOR, Feature
+from vm.schemas.names import SEPARATOR, Feature, shown
 
 MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Iterable[chunks.Scan]]
 _PREVIEW_CELLS = 40_000_000
@@ -36,6 +37,7 @@ def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> re
     fresh, replaced = whole_runs(ledger, listing, found, format)
     fresh = _usable(ledger, _thinned(fresh) if _THINNED in ledger.notes else fresh)
     _note_sensors(ledger, fresh)
+    _note_layout(ledger, fresh)
     return revisions.revise(ledger, fresh, replaced)
 
 
@@ -85,7 +87,7 @@ def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.Dat
     held = ledger.store.read(QUARANTINE).query("kind == 'run'")
     if not len(held) or not found:
         return {}
-    held = held[held["key"].isin(pd.concat([chunk["key"] for chunk in found]))]
+    held = held[is_in(held["key"], pd.concat([chunk["key"] for chunk in found]))]
     sources = {source for joined in held["source"] for source in joined.split(SEPARATOR)}
     return {s: listing.present[s] for s in sorted(sources) if s not in listing.due and listing.can_reread(s)}
 
@@ -93,7 +95,7 @@ def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.Dat
 def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
     """Quarantine the runs whose last version has a fault, and drop other faulty versions."""
     untimed = pd.Series(ledger.tally.untimed_keys, dtype="str")
-    for key, source in untimed[~untimed.index.isin(fresh["key"])].items():
+    for key, source in untimed[~is_in(untimed.index, fresh["key"])].items():
         ledger.tally.set_aside(Entry("run", source, "none of its rows has a readable time", key))
     is_faulty = fresh["fault"] != ""
     if not is_faulty.any():
@@ -115,6 +117,18 @@ def _note_idle_patterns(ledger: Ledger, columns: set[str]) -> None:
                 ledger.notes.append(
                     f"sensors.{option}: {pattern!r} matches no column{hint(pattern, columns) or '.'}"
                 )
+
+
+def _note_layout(ledger: Ledger, fresh: pd.DataFrame) -> None:
+    """A wrong key or layout reads without error, so say when the runs do not look as configured."""
+    sensors, lasting = ledger.config.sensors, fresh.loc[fresh["ended_at"] > fresh["started_at"], "key"]
+    if sensors.layout == "summary" and len(lasting) and not (sensors.step or sensors.long):
+        ledger.notes.append(
+            f"Several rows within sensors.pass_gap were taken as one run, with the latest values: "
+            f"{some(map(shown, lasting.unique()))}. If that is wrong, check sensors.key and sensors.layout."
+        )
+    if sensors.layout == "trace" and len(fresh) > 10 and not len(lasting):
+        ledger.notes.append('No run lasts beyond one instant; sensors.layout = "summary" may suit the files.')
 
 
 def _note_sensors(ledger: Ledger, fresh: pd.DataFrame) -> None:

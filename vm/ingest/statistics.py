@@ -1,7 +1,7 @@
 """The statistics that summarise a sensor over one step of one run."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_BLOCK_CELLS = 1 << 18  # about fills the processor's cache
+_BLOCK_CELLS = 1 << 17  # fits the processor's cache
 
 
 class Block:
@@ -74,7 +74,9 @@ def _active_median(block: Block) -> Floats:
 
 
 def _slope(block: Block) -> Floats:
-    is_present = (~block.is_missing).astype(np.float64)
+    # Mostly the sensors lack the same samples, and then one stands for all.
+    is_missing = block.is_missing[:1] if (block.is_missing == block.is_missing[0]).all() else block.is_missing
+    is_present = (~is_missing).astype(np.float64)
     times = np.einsum("ijk,jk->ij", is_present, block.seconds)
     squares = np.einsum("ijk,jk->ij", is_present, block.seconds**2)
     spread = squares - times**2 / block.count
@@ -109,11 +111,11 @@ SUMMARY: Statistics = {"value": _latest}
 
 
 def summarise_steps(
-    values: Floats, ticks: Integers, rows: Integers, starts: Integers, statistics: Statistics
+    values: Sequence[Floats], ticks: Integers, rows: Integers, starts: Integers, statistics: Statistics
 ) -> Floats:
     """Return sensors x statistics x steps.
 
-    `values` is sensors x samples and `ticks` their times in microseconds. Step i consists of the samples
+    `values` has each sensor's samples, and `ticks` their times in microseconds. Step i consists of
     `rows[starts[i]:starts[i + 1]]`. Its result depends on no other step, down to the last bit.
     """
     lengths = np.diff(starts, append=len(rows))
@@ -127,7 +129,10 @@ def summarise_steps(
         padding = np.where(offsets > last, np.nan, 0.0)
         sensors = max(_BLOCK_CELLS // samples.size, 1)
         for first in range(0, len(values), sensors):
-            cells = values[first : first + sensors].take(samples, axis=1, mode="clip")
+            columns = values[first : first + sensors]
+            cells = np.empty((len(columns), *samples.shape))
+            for column, out in zip(columns, cells, strict=True):
+                column.take(samples, out=out, mode="clip")
             cells += padding
             block = Block(cells, seconds)
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -135,15 +140,15 @@ def summarise_steps(
                     result[first : first + sensors, place, steps] = statistic(block)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        list(pool.map(fill, _blocks(lengths)))
+        list(pool.map(fill, _blocks(lengths, len(values))))
     return result
 
 
-def _blocks(lengths: Integers) -> Iterator[tuple[Integers, int]]:
+def _blocks(lengths: Integers, sensors: int) -> Iterator[tuple[Integers, int]]:
     """Group steps by their length rounded up, which wastes at most a quarter on padding."""
     grain = np.where(lengths <= 4, 1, 2 ** np.maximum(np.log2(lengths).astype(int) - 2, 3))
     widths = -(-lengths // grain) * grain
     for width in np.unique(widths).tolist():
-        steps, size = np.flatnonzero(widths == width), max(_BLOCK_CELLS // width, 1)
+        steps, size = np.flatnonzero(widths == width), max(_BLOCK_CELLS // (width * min(sensors or 1, 32)), 1)
         for first in range(0, len(steps), size):
             yield steps[first : first + size], width

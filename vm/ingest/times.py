@@ -43,6 +43,8 @@ def as_instants(cells: pl.Series, dialect: Dialect, tally: Tally, *, is_late: bo
 
 
 def unreadable(cell: object, column: str, dialect: Dialect) -> str:
+    if cell is None or not str(cell).strip():
+        return f"rows have no time in column {column!r}"
     return (
         f"{cell!r} in column {column!r} is not a date and time that can be read; set "
         f'{dialect.key("time_format")}, such as "%d/%m/%y %H:%M", "epoch_s" or "excel"'
