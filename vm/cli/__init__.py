@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from vm.cli import commission, evaluating, jobs, reading, reviewing
+from vm.cli import commission, evaluating, jobs, reading, reporting, reviewing
 from vm.cli.terminal import errors
 from vm.errors import VmError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 for command in (
     *(jobs.demo, commission.init, commission.validate, jobs.run, jobs.backfill),
     *(reading.status, reading.export, reading.explain, reading.measure_next, evaluating.evaluate),
-    *(reviewing.quarantine, reviewing.exclude, reviewing.release),
+    *(reporting.report, reviewing.quarantine, reviewing.exclude, reviewing.release),
 ):
     app.command()(command)
 

@@ -1,0 +1,61 @@
+// What all charts share.
+"use strict";
+
+const INK = "#1b2733", SOFT = "#5a6877", GREY = "#9aa6b2", RULE = "#e9edf1", RED = "#c0322b", AMBER = "#d97a00";
+// One for each of the commonest contexts; the last is for all the others. Red and amber mean trouble.
+const COLOURS = ["#2a6fbb", "#1a9c84", "#8b5fc7", "#8a7a2a", "#c261a0", "#7d8b99"];
+const LOW_TRUST = { symbol: "circle-open", size: 7, color: AMBER, line: { width: 1.2 } };
+
+// Plotly reads tags in labels. Hovers are given as finished text, never as templates, so `%{x}` stays too.
+const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const minute = (ms) => new Date(ms).toISOString().slice(0, 16).replace("T", " ");
+const percent = (share) => `${Math.round(100 * share)}%`;
+const counted = (count) => count.toLocaleString("en-US");
+const written = (target, value) => value.toFixed(target.decimals);
+const indices = (list) => [...list.keys()];
+
+/** A hover of a bold title and lines; those that are false or empty are left out. */
+function hover(title, ...lines) {
+  const wrapped = lines.filter(Boolean).flatMap((line) => line.match(/\S.{0,69}(?=\s|$)|\S+/gsu) ?? []);
+  return [`<b>${escaped(title)}</b>`, ...wrapped.map(escaped)].join("<br>");
+}
+
+/** A function from a context to its place in COLOURS. */
+function colourPlaces(target) {
+  const places = new Map(target.contexts.slice(0, COLOURS.length - 1).map((name, place) => [name, place]));
+  return (context) => places.get(context) ?? COLOURS.length - 1;
+}
+
+function markers(rows, x, y, describe, marker) {
+  return {
+    type: "scatter", mode: "markers", marker, hoverinfo: "text",
+    x: rows.map((row) => x[row]), y: rows.map((row) => y[row]), hovertext: rows.map(describe),
+  };
+}
+
+function axis(title, options) {
+  return {
+    title: { text: escaped(title), standoff: 8 }, gridcolor: RULE, zeroline: false, automargin: true,
+    exponentformat: "e", ...options,
+  };
+}
+
+function level(y, color, options) {
+  const line = { color, width: 1.2, dash: "dash" };
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line, ...options };
+}
+
+/** Draw or redraw. All is SVG, since remote desktops often lack WebGL. */
+function plot(element, traces, layout) {
+  const shared = {
+    font: { family: getComputedStyle(element).fontFamily, size: 12, color: SOFT },
+    margin: { l: 60, r: 12, t: 24, b: 28 },
+    showlegend: false,
+    hovermode: "closest",
+    hoverlabel: { bgcolor: "white", bordercolor: GREY, font: { color: INK, size: 12 }, align: "left" },
+  };
+  return Plotly.react(element, traces, { ...shared, ...layout }, {
+    responsive: true, displaylogo: false, showTips: false, doubleClick: "autosize",
+    modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
+  });
+}

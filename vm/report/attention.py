@@ -1,0 +1,29 @@
+"""The wafers that someone should look at, and why estimates were doubted."""
+
+import pandas as pd
+
+from vm.config.job import Spec
+
+__all__ = ["AT_RISK", "doubted", "reason_counts", "spec_risks"]
+
+AT_RISK = 0.25  # probability of being out of spec
+
+
+def spec_risks(estimates: pd.DataFrame, spec: Spec | None) -> pd.DataFrame:
+    """Wafers measured out of spec, and unmeasured ones that may well be; newest first."""
+    if spec is None:
+        return estimates.iloc[:0]
+    value = estimates["measured"].fillna(estimates["estimate"])
+    is_at_risk = estimates["measured"].isna() & (estimates["out_of_spec"] >= AT_RISK)
+    return estimates[(value < spec.lower) | (value > spec.upper) | is_at_risk].iloc[::-1]
+
+
+def doubted(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Wafers with neither a trusted estimate nor a measurement; newest first."""
+    return estimates[(estimates["trust"] != "ok") & estimates["measured"].isna()].iloc[::-1]
+
+
+def reason_counts(estimates: pd.DataFrame) -> pd.Series:
+    """How many estimates have each kind of reason, whichever sensors and counts it names."""
+    reasons = estimates.loc[estimates["trust"] != "ok", "reason"].str.split("; ").explode().astype("str")
+    return reasons.str.replace(r": .*| \(\d[^)]*\)", "", regex=True).value_counts()

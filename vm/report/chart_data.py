@@ -1,0 +1,82 @@
+"""The numbers behind the charts, as the page's scripts take them."""
+
+import base64
+import gzip
+import json
+from math import floor, isfinite, log10
+from typing import Any
+
+import pandas as pd
+
+from vm.report import accuracy
+from vm.report.contents import Contents, Target
+from vm.schemas.names import SEPARATOR, shown
+
+__all__ = ["decimals_of", "packed_charts", "tools_of"]
+
+_WAFER = ["key", "processed_at", "estimate", "measured"]
+_TREND = [*_WAFER, "context", "lower", "upper", "out_of_spec", "trust", "reason", "drivers"]
+
+
+def packed_charts(contents: Contents) -> str:
+    """JSON, gzipped and in base64: a third of the size, and no text of a user's can end its element."""
+    text = json.dumps([_charts(contents, own) for own in contents.targets], allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
+
+
+def tools_of(target: Target) -> pd.DataFrame:
+    """Each tool's count of runs and measurements, the busiest first."""
+    tools = target.estimates.groupby("tool")["measured"].agg(runs="size", measured="count")
+    return tools.sort_values("runs", ascending=False, kind="stable").reset_index()
+
+
+def decimals_of(target: Target) -> int:
+    """Enough to show a hundredth of the usual error, whatever the unit."""
+    rows = target.estimates
+    sizes = [(rows["estimate"] - rows["measured"]).abs().median(), rows["measured"].abs().median() / 100]
+    size = next((size for size in sizes if size > 0), 1)
+    return min(max(2 - floor(log10(size)), 0), 30)
+
+
+def _charts(contents: Contents, target: Target) -> dict[str, Any]:
+    spec, decimals = contents.config.specs.get(target.name), decimals_of(target)
+    rows, checked, changes = target.estimates, target.checked, contents.changes
+    changes = changes[(changes["kind"] != "shift") | (changes["subject"] == target.name)]
+    by_tool = dict(iter(rows.sort_values("processed_at", kind="stable").groupby("tool")))
+    charts = {
+        "name": target.name,
+        "decimals": decimals,
+        "coverage": contents.config.model.coverage,
+        "limits": {side: limit for side, limit in spec or () if isfinite(limit)},
+        "contexts": [shown(context) for context in rows["context"].value_counts().index],
+        "tools": [
+            {
+                "wafers": _columns(by_tool[tool][_TREND], max(decimals, 2)),
+                "changes": _columns(changes.loc[changes["tool"] == tool, ["kind", "subject", "happened_at"]]),
+            }
+            for tool in tools_of(target)["tool"]
+        ],
+    }
+    if len(checked):
+        period, periods = accuracy.by_period(checked)
+        charts |= {
+            "pairs": _columns(accuracy.distinguishable(checked)[[*_WAFER, "tool", "context", "trust"]]),
+            "period": period,
+            "periods": _columns(periods),
+            "biases": _columns(accuracy.by_tool(checked)),
+        }
+    return charts
+
+
+def _columns(rows: pd.DataFrame, decimals: int | None = None) -> dict[str, list[Any]]:
+    """Times become epoch milliseconds, and what is missing becomes null."""
+    columns = {}
+    for name, values in rows.items():
+        if name.endswith("_at"):
+            values = values.dt.as_unit("ms").astype("int64")
+        elif pd.api.types.is_string_dtype(values):
+            values = values.str.replace(SEPARATOR, " / ")
+        elif decimals is not None:
+            values = values.round(decimals)
+        columns[name] = values.astype(object).where(values.notna(), None).tolist()
+    return columns
