@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(jobs.demo, commission.init, commission.validate, jobs.run, jobs.backfill),
+    *(jobs.demo, commission.init, commission.validate, jobs.run, jobs.backfill, jobs.serve),
     *(reading.status, reading.export, reading.explain, reading.measure_next, evaluating.evaluate),
     *(reporting.report, reviewing.quarantine, reviewing.exclude, reviewing.release),
 ):

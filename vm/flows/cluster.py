@@ -1,0 +1,39 @@
+"""The Dask cluster that a config's `[dask]` table names."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+from vm.config.job import Dask
+from vm.errors import ConfigError, VmError
+
+_LOOPBACK = {
+    "host": "127.0.0.1",
+    # Without a dashboard, Dask still serves health pages at these addresses.
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "dashboard": False,
+}
+
+
+@contextmanager
+def cluster(dask: Dask | None) -> Iterator[Executor | None]:
+    """Workers get plain functions, not Prefect tasks, so they need no route to the Prefect server."""
+    if dask is None:
+        yield None
+        return
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError as error:
+        raise ConfigError(
+            "The [dask] table needs prefect-dask. Install vm with its `dask` extra, or remove the table."
+        ) from error
+    local = {"n_workers": dask.workers, "threads_per_worker": 1, "silence_logs": logging.ERROR, **_LOOPBACK}
+    with DaskTaskRunner(address=dask.scheduler, cluster_kwargs=None if dask.scheduler else local) as runner:
+        try:
+            client = runner.client
+        except (OSError, ValueError) as error:
+            raise VmError(f"dask: no cluster at {dask.scheduler or 'this machine'}: {error}") from error
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

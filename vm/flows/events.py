@@ -1,0 +1,29 @@
+"""The Prefect events that automations can act on."""
+
+from collections.abc import Iterable
+
+from prefect.events import emit_event
+
+from vm.config import Config
+from vm.flows.names import slug
+from vm.pipeline.jobs import Outcome
+from vm.pipeline.status import Alert, Status, change_alert
+
+_CONDITIONS = ("stale-feed", "quarantine-jump", "worse-than-baseline")
+
+
+def emit_live(config: Config, outcome: Outcome, status: Status) -> None:
+    """Every run raises a condition for as long as it holds. A change is raised once, when it is noticed."""
+    conditions = [alert for alert in status.alerts if alert.kind in _CONDITIONS]
+    _emit("vm", config, [*conditions, *map(change_alert, outcome.tally.changes)])
+
+
+def emit_replayed(config: Config, outcome: Outcome) -> None:
+    """These have names of their own, so that replaying last month calls nobody out."""
+    _emit("vm.backfill", config, map(change_alert, outcome.tally.changes))
+
+
+def _emit(prefix: str, config: Config, alerts: Iterable[Alert]) -> None:
+    step = {"prefect.resource.id": f"vm.step.{slug(config.name)}", "prefect.resource.name": config.name}
+    for alert in alerts:
+        emit_event(f"{prefix}.{alert.kind}", step, payload={"message": alert.message})
