@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 __all__ = ["by_period", "by_tool", "distinguishable"]
 
 _PERIODS = {"hour": "1h", "6 hours": "6h", "day": "24h", "3 days": "72h", "week": "168h", "30 days": "720h"}
 _MOST_PERIODS = 120
-_ENOUGH = 15  # measurements in a usual period
+_ENOUGH = 10  # measurements in a usual period
 _FEWEST_FOR_INTERVAL = 5
 _MOST_POINTS = 3000
 _CELLS = 120  # along each axis
@@ -39,8 +40,6 @@ def by_period(rows: pd.DataFrame) -> tuple[str, pd.DataFrame]:
 
 def by_tool(rows: pd.DataFrame) -> pd.DataFrame:
     """The mean of estimate minus measured, with the `margin` of its 95% interval."""
-    from scipy.special import stdtrit
-
     errors = (rows["estimate"] - rows["measured"]).groupby(rows["tool"])
     count = errors.size()
     margin = (stdtrit(count - 1, 0.975) * errors.sem()).where(count >= _FEWEST_FOR_INTERVAL)

@@ -42,6 +42,7 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
     spec, decimals = contents.config.specs.get(target.name), decimals_of(target)
     rows, checked, changes = target.estimates, target.checked, contents.changes
     changes = changes[(changes["kind"] != "shift") | (changes["subject"] == target.name)]
+    changes = changes.sort_values("happened_at")
     by_tool = dict(iter(rows.sort_values("processed_at", kind="stable").groupby("tool")))
     charts = {
         "name": target.name,

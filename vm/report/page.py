@@ -13,7 +13,7 @@ from vm.pipeline.export import check_destination
 from vm.report import attention
 from vm.report.chart_data import decimals_of, packed_charts, tools_of
 from vm.report.contents import Contents, read_contents
-from vm.report.verdict import verdict_of
+from vm.report.verdict import change, verdict_of
 from vm.schemas.names import shown
 
 __all__ = ["render", "write_report"]
@@ -43,7 +43,7 @@ def render(contents: Contents) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"shown": shown, "written": _written}
+    templates.filters |= {"change": change, "shown": shown, "written": _written}
     templates.tests["known"] = pd.notna
     templates.globals |= vars(contents) | {
         "attention": attention,

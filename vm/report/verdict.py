@@ -5,7 +5,7 @@ from math import isnan
 
 from vm.pipeline.comparison import Comparison, Gain
 
-__all__ = ["Verdict", "verdict_of"]
+__all__ = ["Verdict", "change", "verdict_of"]
 
 _HEADLINES = {
     "helps": ("good", "Better than the baseline"),
@@ -31,13 +31,15 @@ def verdict_of(comparison: Comparison) -> Verdict:
     if gain.estimate_mse == gain.baseline_mse:
         same = "The unmeasured wafers added nothing, so the estimates were the baseline's."
         return Verdict("plain", "The same as the baseline", same, gain)
-    finding = f"The mean squared error is {_change(gain.share)} than the baseline's"
+    finding = f"The mean squared error is {change(gain.share)} than the baseline's"
     if isnan(gain.low):
         return Verdict("plain", "Too early to tell", f"{finding}, but on too few measurements.", gain)
     doubt = ", which may be chance" if gain.verdict == "no clear difference" else ""
-    interval = f"95% interval: {_change(gain.low)} to {_change(gain.high)}"
+    interval = f"95% interval: {change(gain.low)} to {change(gain.high)}"
     return Verdict(*_HEADLINES[gain.verdict], f"{finding}{doubt} ({interval}).", gain)
 
 
-def _change(share: float) -> str:
-    return f"{abs(share):.{1 if abs(share) < 0.01 else 0}%} {'lower' if share >= 0 else 'higher'}"
+def change(share: float) -> str:
+    """A share of the baseline's MSE that is taken off, in words."""
+    size = "under 1%" if abs(share) < 0.01 else f"{abs(share):.0%}"
+    return f"{size} {'lower' if share >= 0 else 'higher'}"

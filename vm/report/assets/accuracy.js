@@ -51,7 +51,7 @@ function drawPeriods(element, target) {
 
 function drawBiases(element, target) {
   const { tool, bias, margin, count } = target.biases, rows = indices(tool);
-  const nameOf = (row) => tool[row] || "All wafers";
+  const nameOf = (row) => tool[row] || (rows.length > 1 ? "(no tool named)" : "All wafers");
   const isClear = (row) => margin[row] !== null && Math.abs(bias[row]) > margin[row];
   const describe = (row) => hover(
     nameOf(row),

@@ -16,8 +16,9 @@ unpack().then((targets) => {
     document.body.ariaBusy = "true";
     for (const element of all(".chart")) {
       if (element.closest("[hidden], details:not([open])")) continue;
-      if (element.data) Plotly.Plots.resize(element); // the window may have changed while it was hidden
-      else await DRAW[element.dataset.chart](element, targetOf(element));
+      if (!element.data) await DRAW[element.dataset.chart](element, targetOf(element));
+      // The window may have changed while the chart was hidden.
+      else if (element._fullLayout.width !== element.clientWidth) Plotly.Plots.resize(element);
       await new Promise((resume) => setTimeout(resume)); // lets the reader scroll meanwhile
     }
     document.body.ariaBusy = "false";
@@ -29,6 +30,12 @@ unpack().then((targets) => {
     for (const part of all("[data-target]")) part.hidden = Number(part.dataset.target) !== chosen;
     drawShown();
   }));
+  for (const box of all(".order input")) {
+    box.addEventListener("change", () => {
+      for (const element of box.closest("section").querySelectorAll(".chart")) Plotly.purge(element);
+      drawShown();
+    });
+  }
   for (const details of all("details")) details.addEventListener("toggle", drawShown);
   for (const legend of all(".contexts")) listContexts(legend, targetOf(legend));
   drawShown();

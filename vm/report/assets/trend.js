@@ -1,16 +1,15 @@
 // One tool's wafers over time. No line joins them: contexts differ in level, and tools idle between bursts.
 
-const MOST_MARKS = 1200; // of one kind; SVG slows down beyond
-const SLICES = 300;
+const MOST_WAFERS = 2500; // in view; beyond, SVG slows down and the marks run together
+const SLICES = 150;
 const CHANGES = {
-  "maintenance": { words: () => "Maintenance", symbol: "triangle-down", color: INK, hasLine: true },
   "counter-reset": { words: (counter) => `${counter} was reset`, symbol: "triangle-down-open", color: GREY },
+  "maintenance": { words: () => "Maintenance", symbol: "triangle-down", color: INK, hasLine: true },
   "shift": { words: (name) => `A lasting shift in ${name}`, symbol: "star", color: RED, hasLine: true },
 };
 
-/** Of too many rows, those with the lowest and highest value in each slice, so that no excursion is lost. */
-function extremes(rows, sliceOf, lows, highs = lows) {
-  if (rows.length <= MOST_MARKS) return rows;
+/** The rows with the lowest and highest value in each slice, so that no excursion is lost. */
+function extremes(rows, sliceOf, lows, highs) {
   const slices = new Map();
   for (const row of rows) {
     const slice = sliceOf(row), kept = slices.get(slice);
@@ -37,24 +36,26 @@ function describeWafer(target, wafers, row) {
   );
 }
 
-function waferTraces(target, wafers, rows, [from, to], width) {
-  const { processed_at: time, estimate, measured, lower, upper } = wafers;
+function waferTraces(target, wafers, rows, x, [from, to], width) {
+  const { estimate, measured, lower, upper } = wafers;
   const placeOf = colourPlaces(target), colourOf = (row) => placeOf(wafers.context[row]);
-  const sliceOf = (row) => Math.floor((SLICES * (time[row] - from)) / (to - from)) * COLOURS.length + colourOf(row);
+  const sliceOf = (row) => Math.floor((SLICES * (x[row] - from)) / (to - from)) * COLOURS.length + colourOf(row);
   const marks = (own, values, name, marker) => ({
-    ...markers(own, time, values, (row) => describeWafer(target, wafers, row), marker), name,
+    ...markers(own, x, values, (row) => describeWafer(target, wafers, row), marker), name,
   });
   const having = (values) => rows.filter((row) => values[row] !== null);
-  const bounded = extremes(having(lower), sliceOf, lower, upper);
-  const estimated = extremes(having(estimate), sliceOf, estimate);
-  const doubted = extremes(having(estimate).filter((row) => wafers.trust[row] !== "ok"), sliceOf, estimate);
+  const isCrowded = rows.length > MOST_WAFERS;
+  const thinned = (own, lows, highs = lows) => (isCrowded ? extremes(own, sliceOf, lows, highs) : own);
+  const bounded = thinned(having(lower), lower, upper);
+  const estimated = thinned(having(estimate), estimate);
+  const doubted = thinned(having(estimate).filter((row) => wafers.trust[row] !== "ok"), estimate);
   const size = rows.length > 200 ? 4 : 6;
   const intervals = COLOURS.map((color, place) => {
     const own = bounded.filter((row) => colourOf(row) === place);
     return {
       type: "scatter", mode: "lines", name: "interval", hoverinfo: "skip", opacity: 0.2,
-      line: { color, width: Math.max(3, width / SLICES), simplify: false },
-      x: own.flatMap((row) => [time[row], time[row], null]), y: own.flatMap((row) => [lower[row], upper[row], null]),
+      line: { color, width: Math.min(6, Math.max(2, width / (isCrowded ? SLICES : rows.length))), simplify: false },
+      x: own.flatMap((row) => [x[row], x[row], null]), y: own.flatMap((row) => [lower[row], upper[row], null]),
     };
   });
   return [
@@ -62,50 +63,71 @@ function waferTraces(target, wafers, rows, [from, to], width) {
     ...COLOURS.map((color, place) =>
       marks(estimated.filter((row) => colourOf(row) === place), estimate, "estimate", { color, size })),
     marks(doubted, estimate, "low trust", { ...LOW_TRUST, size: size + 3 }),
-    marks(extremes(having(measured), sliceOf, measured), measured, "measured", {
-      symbol: "diamond", size: size + 3, color: INK, line: { color: "white", width: 0.6 },
+    marks(thinned(having(measured), measured), measured, "measured", {
+      symbol: "diamond", size: isCrowded ? 3.5 : size + 3, color: INK, line: { color: "white", width: isCrowded ? 0 : 0.6 },
     }),
   ].filter((trace) => trace.x.length);
 }
 
-/** Changes sit on a strip of their own above the wafers, one of a kind in each slice. */
-function changeMarks(changes, [from, to]) {
+/** Changes sit on a strip of their own above the wafers, one of a kind where they would overlap. */
+function changeMarks(changes, x, [from, to]) {
   const { happened_at: time, kind, subject } = changes, traces = [], shapes = [];
   for (const [name, { words, symbol, color, hasLine }] of Object.entries(CHANGES)) {
-    const inView = indices(time).filter((row) => kind[row] === name && from <= time[row] && time[row] <= to);
-    const rows = [...new Map(inView.map((row) => [Math.floor((SLICES * time[row]) / (to - from)), row])).values()];
+    const inView = indices(time).filter((row) => kind[row] === name && from <= x[row] && x[row] <= to);
+    const rows = [...new Map(inView.map((row) => [Math.floor((2 * SLICES * x[row]) / (to - from)), row])).values()];
     const describe = (row) => hover(words(subject[row]), minute(time[row]));
-    const marks = markers(rows, time, time.map(() => 0), describe, { symbol, color, size: 9 });
+    const marks = markers(rows, x, x.map(() => 0), describe, { symbol, color, size: 9 });
     if (rows.length) traces.push({ ...marks, name, yaxis: "y2", cliponaxis: false });
     if (hasLine && rows.length <= 30) {
       const line = { color, width: 1, dash: "dot" };
       shapes.push(...rows.map((row) => (
-        { type: "line", yref: "paper", x0: time[row], x1: time[row], y0: 0, y1: 0.94, line, opacity: 0.5, layer: "below" })));
+        { type: "line", yref: "paper", x0: x[row], x1: x[row], y0: 0, y1: 0.94, line, opacity: 0.5, layer: "below" })));
     }
   }
   return { traces, shapes };
 }
 
-/** From the first run to the last on any tool, so that the panels line up. */
-function wholeSpan(target) {
-  const ends = target.tools.flatMap(({ wafers }) => [wafers.processed_at[0], wafers.processed_at.at(-1)]);
+/** Wafers at their times. Every tool's panel has the same span, so that they line up. */
+function byClock(target, { wafers, changes }) {
+  const ends = target.tools.flatMap((tool) => [tool.wafers.processed_at[0], tool.wafers.processed_at.at(-1)]);
   const from = Math.min(...ends), to = Math.max(...ends), margin = Math.max((to - from) / 100, 60_000);
-  return [from - margin, to + margin];
+  return {
+    wafers: wafers.processed_at, changes: changes.happened_at, span: [from - margin, to + margin],
+    ticks: () => ({ type: "date" }),
+  };
+}
+
+/** Wafers evenly spaced, as on a control chart, so that bursts do not pile up. Ticks give their times. */
+function byOrder({ wafers: { processed_at: time }, changes }) {
+  const margin = Math.max(time.length / 200, 1);
+  let next = 0;
+  const gapBefore = (at) => {
+    while (time[next] < at) next++;
+    return next - 0.5;
+  };
+  return {
+    wafers: indices(time), changes: changes.happened_at.map(gapBefore), span: [-margin, time.length - 1 + margin],
+    ticks(rows, width) {
+      const step = Math.ceil(rows.length / (width / 130)), tickvals = rows.filter((_, place) => place % step === 0);
+      return { type: "linear", tickvals, ticktext: tickvals.map((row) => minute(time[row]).replace(" ", "<br>")) };
+    },
+  };
 }
 
 async function drawTrend(element, target) {
-  const { wafers, changes } = target.tools[element.dataset.tool], time = wafers.processed_at;
-  const limits = Object.entries(target.limits);
+  const tool = target.tools[element.dataset.tool], limits = Object.entries(target.limits);
+  const x = element.closest("section").querySelector(".order input").checked ? byClock(target, tool) : byOrder(tool);
 
   function show(span) {
-    const rows = indices(time).filter((row) => span[0] <= time[row] && time[row] <= span[1]);
-    const marks = changeMarks(changes, span);
+    const rows = indices(x.wafers).filter((row) => span[0] <= x.wafers[row] && x.wafers[row] <= span[1]);
+    const marks = changeMarks(tool.changes, x.changes, span), width = element.clientWidth;
     element.previousElementSibling.querySelector(".thinned").textContent =
-      rows.length > MOST_MARKS ? "Showing the highs and lows; zoom in for every wafer." : "";
-    return plot(element, [...waferTraces(target, wafers, rows, span, element.clientWidth), ...marks.traces], {
-      margin: { l: 64, r: 76, t: 10, b: 38 },
+      rows.length > MOST_WAFERS ? "Showing the highs and lows; zoom in for every wafer." : "";
+    return plot(element, [...waferTraces(target, tool.wafers, rows, x.wafers, span, width), ...marks.traces], {
+      margin: { l: 64, r: limits.length ? 76 : 12, t: 10, b: 42 },
       dragmode: element.layout?.dragmode ?? "zoom",
-      xaxis: axis("", { type: "date", range: [...span], automargin: false }),
+      xaxis: axis("", { range: [...span], automargin: false, tickangle: 0, ticks: "outside", ticklen: 6, tickcolor: RULE,
+        ...x.ticks(rows, width) }),
       yaxis: axis(target.name, { domain: [0, 0.92], fixedrange: true }),
       yaxis2: { domain: [0.93, 1], visible: false, fixedrange: true },
       shapes: [...limits.map(([, limit]) => level(limit, RED)), ...marks.shapes],
@@ -116,10 +138,10 @@ async function drawTrend(element, target) {
     });
   }
 
-  await show(wholeSpan(target));
+  await show(x.span);
   element.on("plotly_relayout", (change) => {
-    const { range, r2l } = element._fullLayout.xaxis;
-    if (change["xaxis.autorange"]) show(wholeSpan(target));
+    const { range, r2l } = element._fullLayout.xaxis; // r2l reads a date axis's texts as numbers
+    if (change["xaxis.autorange"]) show(x.span);
     else if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) show(range.map((end) => r2l(end)));
   });
 }
