@@ -1,0 +1,70 @@
+"""The report's words and sums, on tables small enough to work out by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from vm.config.job import Spec
+from vm.pipeline.comparison import Comparison, Gain
+from vm.report import accuracy, attention
+from vm.report.verdict import verdict_of
+
+WIN, LOSS = Gain(50, 8, 10, 0.1, 0.3), Gain(50, 13, 10, -0.5, -0.1)
+
+
+@pytest.mark.parametrize(
+    ("live", "headline", "words"),
+    [
+        (None, "Better than the baseline", "20% lower"),
+        (LOSS, "Worse than the baseline", "30% higher"),
+        (Gain(50, 9, 10, -0.1, 0.3), "No clear difference from the baseline", "10% higher to 30% lower"),
+        (Gain(3, 1, 10, np.nan, np.nan), "Too early to tell", "too few"),
+        (Gain(50, 10, 10, 0, 0), "The same as the baseline", "added nothing"),
+    ],
+)
+def test_live_evidence_outranks_a_held_out_win(live, headline, words):
+    verdict = verdict_of(Comparison("t", pd.Series({"weights": "{}"}), WIN, live, 0.9))
+    assert verdict.headline == headline
+    assert words in verdict.finding
+
+
+def test_periods_give_rmse_and_coverage_and_leave_idle_ones_blank():
+    times = pd.to_datetime(["2025-01-01 00:10", "2025-01-01 00:20", "2025-01-01 02:30"], utc=True)
+    rows = pd.DataFrame({"processed_at": times, "measured": 0.0, "estimate": [1, -7, 2], "baseline": 3.0})
+    period, table = accuracy.by_period(rows.assign(lower=[-1, -9, np.nan], upper=[3, -5, np.nan]))
+    assert period == "hour"
+    np.testing.assert_allclose(
+        table[["count", "estimate", "baseline", "coverage"]],
+        [[2, 5, 3, 0.5], [0, np.nan, np.nan, np.nan], [1, 2, 3, np.nan]],
+    )
+
+
+def test_a_bias_has_students_interval_where_there_are_enough_errors():
+    errors = [1.0, 2, 4, 3, 7, 9]
+    table = accuracy.by_tool(pd.DataFrame({"tool": list("aaaaab"), "estimate": errors, "measured": 0.0}))
+    low, high = stats.ttest_1samp(errors[:5], 0).confidence_interval()
+    np.testing.assert_allclose(table[["bias", "margin"]], [[3.4, (high - low) / 2], [9, np.nan]])
+
+
+def test_a_thinned_scatter_keeps_a_miss_within_the_usual_range():
+    measured = np.random.default_rng(0).normal(size=20_000)
+    rows = pd.DataFrame({"measured": measured, "estimate": measured})
+    rows.loc[7] = [1, -1]
+    kept = accuracy.distinguishable(rows)
+    assert 7 in kept.index
+    assert len(kept) < 300
+
+
+def test_a_measurement_settles_whether_a_wafer_is_out_of_spec():
+    rows = pd.DataFrame(
+        [(5, 11, 0.9), (11, 5, 0.0), (np.nan, 9, 0.3), (np.nan, 9, 0.2), (np.nan, 11, np.nan)],
+        columns=["measured", "estimate", "out_of_spec"],
+    )
+    assert list(attention.spec_risks(rows, Spec(upper=10)).index) == [4, 2, 1]
+
+
+def test_reasons_are_counted_by_kind():
+    reasons = ["stuck: a, b; incomplete trace", "stuck: c", "too few measurements (3 of 8): the mean"]
+    counts = attention.reason_counts(pd.DataFrame({"trust": "low", "reason": reasons}))
+    assert counts.to_dict() == {"stuck": 2, "incomplete trace": 1, "too few measurements": 1}
