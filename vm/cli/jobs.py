@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,9 +90,7 @@ def backfill(
         from vm.flows import jobs
 
         outcome = jobs.backfill(str(path), start, end, every)
-    console().print(
-        f"Cut-offs replayed: {outcome.cutoffs:,}. {outcome.series} reaches {outcome.cutoff:%Y-%m-%d %H:%M} UTC."
-    )
+    console().print(f"Cut-offs replayed: {outcome.cutoffs:,}, in the series {outcome.series}")
     _print_outcome(outcome)
 
 
@@ -113,15 +112,16 @@ def serve(
     from vm.flows import serving
     from vm.flows.connection import connected
 
-    deployments = serving.deployments(steps)
-    with connected(ui_port=port) as address:
+    def greet(address: str) -> None:
         for step in steps.values():
-            out.print(
-                f'Serving {step.name} at "{step.schedule.cron}", {step.schedule.timezone or step.timezone}'
-            )
+            zone = step.schedule.timezone or step.timezone
+            out.print(f'Serving {step.name} at "{step.schedule.cron}", {zone}')
         out.print(f"Prefect UI: {address}", style="bold")
         out.print("Stop with Ctrl-C.")
-        serving.serve(deployments, limit=limit, say=out.print)
+
+    deployments = serving.deployments(steps)
+    with connected(ui_port=port) as address:
+        serving.serve(deployments, limit=limit, on_ready=partial(greet, address), say=out.print)
     out.print("Stopped.")
 
 

@@ -10,11 +10,8 @@ from vm.errors import ConfigError, VmError
 
 _LOOPBACK = {
     "host": "127.0.0.1",
-    # Without a dashboard, Dask still serves health pages at these addresses.
-    "dashboard_address": "127.0.0.1:0",
-    "worker_dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
-    "dashboard": False,
+    "dashboard_address": "127.0.0.1:0",  # without a dashboard, health pages are still served here
 }
 
 
@@ -25,7 +22,8 @@ def cluster(dask: Dask | None) -> Iterator[Executor | None]:
         yield None
         return
     try:
-        from prefect_dask import DaskTaskRunner
+        from distributed import KilledWorker
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError as error:
         raise ConfigError(
             "The [dask] table needs prefect-dask. Install vm with its `dask` extra, or remove the table."
@@ -36,4 +34,9 @@ def cluster(dask: Dask | None) -> Iterator[Executor | None]:
             client = runner.client
         except (OSError, ValueError) as error:
             raise VmError(f"dask: no cluster at {dask.scheduler or 'this machine'}: {error}") from error
-        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+        try:
+            yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+        except KilledWorker as error:
+            raise VmError(
+                "dask: one piece of work killed every worker it was given to. Give them more memory."
+            ) from error

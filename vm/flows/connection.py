@@ -1,5 +1,6 @@
 """Gives flows an API to report to: the one at PREFECT_API_URL, or else a server of our own."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -25,13 +26,15 @@ def connected(*, ui_port: int | None = None) -> Iterator[str]:
 
 @contextmanager
 def _given_server(settings: Settings) -> Iterator[str]:
+    _import_flows()
     from prefect import get_client
 
     shown = httpx.URL(settings.api.url or "").copy_with(userinfo=b"")
     try:
-        with get_client(sync_client=True) as client:
-            client.hello()
-        yield settings.ui_url or str(shown)
+        with temporary_settings({PREFECT_API_URL: settings.api.url}):
+            with get_client(sync_client=True) as client:
+                client.hello()
+            yield settings.ui_url or str(shown)
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         remedy = (
@@ -62,7 +65,7 @@ def _own_server(settings: Settings, ui_port: int | None) -> Iterator[str]:
             start_new_session=True,  # Ctrl-C must leave it time to record the interruption
         ) as server,
     ):
-        import_module("vm.flows.jobs")  # takes about as long as the server's start, so do both at once
+        _import_flows()  # takes about as long as the server's start, so do both at once
         assert server.stdout
         address = server.stdout.readline().strip()
         if not address.startswith("http://"):
@@ -77,6 +80,14 @@ def _own_server(settings: Settings, ui_port: int | None) -> Iterator[str]:
                 raise VmError(f"The Prefect server has stopped. See {log_path}.") from error
             finally:
                 _send_what_is_queued()
+
+
+def _import_flows() -> None:
+    gc.disable()  # collecting would take a third of the time, and find nothing
+    try:
+        import_module("vm.flows.jobs")
+    finally:
+        gc.enable()
 
 
 def _send_what_is_queued() -> None:

@@ -15,7 +15,6 @@ from vm.errors import VmError
 from vm.flows import artifacts, events
 from vm.flows.cluster import cluster
 from vm.flows.failures import RETRY_DELAYS_S, failing_plainly, is_transient
-from vm.flows.names import label
 from vm.flows.progress import ProgressBar
 from vm.pipeline import jobs
 from vm.pipeline.jobs import Outcome
@@ -30,12 +29,12 @@ __all__ = ["backfill", "run", "run_many"]
 _CHARTED = pd.Timedelta(days=7)
 
 # The store knows what is done. Prefect's cache would hash whole tables, and miss a file that changed.
-_ingest = task(jobs.ingest, name="Read new files", task_run_name="Read new files", cache_policy=NO_CACHE)
-_estimate = task(jobs.estimate, name="Estimate", task_run_name="Estimate new runs", cache_policy=NO_CACHE)
-_replay = task(jobs.replay, name="Replay", task_run_name="Replay the cut-offs", cache_policy=NO_CACHE)
+_ingest = task(name="Read new files", task_run_name="Read new files", cache_policy=NO_CACHE)(jobs.ingest)
+_estimate = task(name="Estimate", task_run_name="Estimate new runs", cache_policy=NO_CACHE)(jobs.estimate)
+_replay = task(name="Replay", task_run_name="Replay the cut-offs", cache_policy=NO_CACHE)(jobs.replay)
 
 
-@flow(name="vm-run", persist_result=False)
+@flow(name="vm-run", flow_run_name="{config}", persist_result=False)
 @failing_plainly
 def run(config: str, as_of: str | None = None) -> Outcome:
     """Take in what has arrived, estimate the new runs and revise recent ones.
@@ -49,7 +48,7 @@ def run(config: str, as_of: str | None = None) -> Outcome:
     return _publish(step, _update_store(step, partial(_estimate, as_of=as_of)))
 
 
-@flow(name="vm-backfill", persist_result=False)
+@flow(name="vm-backfill", flow_run_name="{config}", persist_result=False)
 @failing_plainly
 def backfill(config: str, start: str | None = None, end: str | None = None, every: str = "6h") -> Outcome:
     """Replay history as the schedule would have met it.
@@ -69,7 +68,7 @@ def backfill(config: str, start: str | None = None, end: str | None = None, ever
     return _publish(step, _update_store(step, replay))
 
 
-@flow(name="vm-run-many", persist_result=False)
+@flow(name="vm-run-many", flow_run_name="several steps", persist_result=False)
 @failing_plainly
 def run_many(configs: list[str], as_of: str | None = None) -> list[Outcome]:
     """Run several process steps. Those with the same `[dask]` table share its cluster, a step to a worker.
@@ -143,9 +142,9 @@ def _publish(config: Config, outcome: Outcome) -> Outcome:
 
 
 def _name_run(name: str) -> None:
-    """The name needs the config, so it is given from within the run, where a bad config fails plainly."""
+    """Once its config has loaded, a run can have a better name than that file's path."""
     with get_client(sync_client=True) as client:
-        client.set_flow_run_name(flow_run.id, label(name))
+        client.set_flow_run_name(flow_run.id, name)
 
 
 def _slot() -> str:

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events.clients import get_events_subscriber
 from prefect.events.filters import EventFilter, EventNameFilter
@@ -52,7 +52,13 @@ def deployments(steps: Mapping[Path, Config]) -> list[RunnerDeployment]:
     return found
 
 
-def serve(served: list[RunnerDeployment], *, limit: int | None, say: Callable[[str], None]) -> None:
+def serve(
+    served: list[RunnerDeployment],
+    *,
+    limit: int | None,
+    on_ready: Callable[[], None],
+    say: Callable[[str], None],
+) -> None:
     """Run each step now and then on its schedule, until Ctrl-C or SIGTERM. `say` is told how runs end."""
     steps = sum(bool(deployment.schedules) for deployment in served)
     # The store's lock keeps writers apart. A deployment's concurrency limit would stay taken after a kill.
@@ -60,16 +66,19 @@ def serve(served: list[RunnerDeployment], *, limit: int | None, say: Callable[[s
         limit=limit or min(steps, os.cpu_count() or 1), query_seconds=_POLL_S, pause_on_shutdown=False
     )
     with suppress(KeyboardInterrupt):
-        asyncio.run(_serve(runner, served, say))
+        asyncio.run(_serve(runner, served, on_ready, say))
 
 
-async def _serve(runner: Runner, served: list[RunnerDeployment], say: Callable[[str], None]) -> None:
+async def _serve(
+    runner: Runner, served: list[RunnerDeployment], on_ready: Callable[[], None], say: Callable[[str], None]
+) -> None:
     ids = [await runner.aadd_deployment(deployment) for deployment in served]
     await _clear_leftovers(ids)
     async with get_client() as client:
         for deployment_id, deployment in zip(ids, served, strict=True):
             if deployment.schedules:
                 await client.create_flow_run_from_deployment(deployment_id)
+    on_ready()
     journal = asyncio.create_task(_tell_endings(ids, say))
     try:
         await runner.start()
@@ -92,7 +101,9 @@ async def _clear_leftovers(ids: list[UUID]) -> None:
             runs += page
         for run in runs:
             if not (run.state and run.state.is_scheduled()):
-                crashed = Crashed(message="Its runner stopped. The work that was committed is kept.")
+                crashed: State[None] = Crashed(
+                    message="Its runner stopped. The work that was committed is kept."
+                )
                 await client.set_flow_run_state(run.id, crashed, force=True)
             elif run.auto_scheduled:
                 await client.delete_flow_run(run.id)

@@ -4,14 +4,15 @@ import io
 import warnings
 
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 _MOST_TARGETS = 4
 _MOST_RUNS = 2000
 
 
+@rc_context({"date.converter": "concise"})
 def trend_png(estimates: pd.DataFrame) -> bytes:
     """A panel for each of the first targets, with the newest of the rows that `read_estimates` gave."""
     targets = list(estimates.groupby("target"))[:_MOST_TARGETS]
@@ -20,8 +21,7 @@ def trend_png(estimates: pd.DataFrame) -> bytes:
     for panel, (target, rows) in zip(panels, targets, strict=True):
         _draw(panel, rows.tail(_MOST_RUNS))
         panel.set_title(target, loc="left", fontsize=10, parse_math=False)
-    days = AutoDateLocator()
-    panels[-1].xaxis.set(major_locator=days, major_formatter=ConciseDateFormatter(days), label_text="UTC")
+    panels[-1].set_xlabel("UTC")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4, frameon=False)
     image = io.BytesIO()
     with warnings.catch_warnings():

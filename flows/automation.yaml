@@ -1,0 +1,24 @@
+# Tells someone when a process step needs attention. Save a notification block in the UI
+# (Blocks: Email, Microsoft Teams, Slack or Custom Webhook), put its id below, and run:
+#
+#   prefect automation create --from-file flows/automation.yaml
+name: vm needs attention
+trigger:
+  type: event
+  posture: Reactive
+  match:
+    prefect.resource.id: vm.step.*  # or one step: vm.step.cmp
+  expect:
+    - vm.stale-feed
+    - vm.quarantine-jump
+    - vm.worse-than-baseline
+    - vm.shift
+  for_each:
+    - prefect.resource.id
+  threshold: 1
+  within: 0
+actions:
+  - type: send-notification
+    block_document_id: 00000000-0000-0000-0000-000000000000
+    subject: "{{ event.resource.name }}: {{ event.event }}"
+    body: "{{ event.payload.message }}"

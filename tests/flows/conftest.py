@@ -1,0 +1,149 @@
+"""One `vm serve` for all these tests. Flows that the tests call in this process report to its server."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+import vm.flows
+from vm.simulate import simulate
+
+vm.flows.quiet_console()
+_HOME = tempfile.TemporaryDirectory()  # Prefect makes its home as soon as a test module imports it
+os.environ["PREFECT_HOME"] = _HOME.name
+
+VM = [sys.executable, "-c", "from vm.cli import main; main()"]
+MARKUP = "<img src=x>"
+
+
+def until(find, what):
+    """Poll until `find` gives something. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 240
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.3)
+    return found
+
+
+@dataclass
+class Served:
+    config: Path
+    home: Path
+    port: int
+    process: subprocess.Popen | None = None
+    beside: subprocess.CompletedProcess | None = None  # a `vm run` that started at the same time
+
+    until = staticmethod(until)
+
+    @property
+    def address(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def environment(self):
+        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        return own | {"PREFECT_HOME": str(self.home)}
+
+    @property
+    def output(self):
+        return self.config.with_name("output.txt").read_text()
+
+    def start(self):
+        with self.config.with_name("output.txt").open("w") as output:
+            self.process = subprocess.Popen(
+                [*VM, "serve", self.config, "--port", str(self.port)],
+                env=self.environment,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def wait_for(self, text):
+        until(lambda: text in self.output or self.process.poll() is not None, text)
+        assert text in self.output
+
+    def signal(self, number, *, send=os.kill):
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
+        send(self.process.pid, number)
+        return self.process.wait()
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def post(self, path, **body):
+        from prefect.client.orchestration import SyncPrefectClient
+
+        with SyncPrefectClient(f"{self.address}/api") as client:  # it retries while the database is busy
+            return client._client.post(f"/{path}", json=body).json()
+
+    def runs(self, name):
+        """The flow runs whose name contains `name`, oldest first."""
+        return self.post("flow_runs/filter", flow_runs={"name": {"like_": name}}, sort="START_TIME_ASC")
+
+    def within(self, run, kind):
+        """A flow run's `task_runs` or `artifacts`."""
+        return self.post(f"{kind}/filter", flow_runs={"id": {"any_": [run["id"]]}})
+
+
+def write_step(folder, name, extra_config="", change=lambda fab: fab):
+    config = change(simulate(wafers=150, share=0.15)).write(
+        folder, layout="summary", extra_config=extra_config
+    )
+    config.write_text(config.read_text().replace('"polish"', f'"{name}"'))
+    return config
+
+
+@pytest.fixture
+def step(tmp_path):
+    """Writes a small simulated process step under a name, and returns its config's path."""
+    return lambda name, *args, **kwargs: write_step(tmp_path / name, name, *args, **kwargs)
+
+
+def with_markup(fab):
+    """Markup as the tools' names, and as the wafer of a measurement that will match no run."""
+    metrology = fab.metrology.copy()
+    metrology.loc[metrology.index[0], "wafer"] = f"{MARKUP} **b** | [c](d)"
+    return replace(fab, summary=fab.summary.assign(tool=fab.summary["tool"] + MARKUP), metrology=metrology)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """It starts on a new Prefect home together with a `vm run`, so two servers set up one database."""
+    folder = tmp_path_factory.mktemp("served")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = write_step(folder / "served", "served", '[schedule]\ncron = "* * * * *"', with_markup)
+    served = Served(config, folder / "prefect", port)
+    served.start()
+    try:
+        command = [*VM, "run", write_step(folder / "beside", "beside")]
+        served.beside = subprocess.run(command, env=served.environment, capture_output=True, text=True)
+        served.wait_for(f"Prefect UI: {served.address}")
+        yield served
+    finally:
+        code = served.signal(signal.SIGINT)
+    assert (code, served.is_listening()) == (0, False)
+    assert served.output.endswith("Stopped.\n")
+    assert "Traceback" not in served.output
+
+
+@pytest.fixture
+def server(served, monkeypatch):
+    """`served`, with this process pointed at it."""
+    monkeypatch.setenv("PREFECT_API_URL", f"{served.address}/api")
+    from prefect import settings
+
+    with settings.temporary_settings({settings.PREFECT_API_URL: f"{served.address}/api"}):
+        yield served

@@ -1,0 +1,97 @@
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from typer.testing import CliRunner
+
+import vm.simulate
+from vm.cli import app
+from vm.errors import VmError
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+
+def vm_command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_a_run_needs_no_server_and_keeps_its_task_history(served):
+    assert served.beside.returncode == 0, served.beside.stderr
+    assert served.beside.stdout.startswith("150 runs read = 150 estimated + 0 refused + 0 quarantined")
+    assert all(line.startswith(("Reading", "Estimating")) for line in served.beside.stderr.splitlines())
+    (run,) = served.runs("beside at")
+    assert run["state_type"] == "COMPLETED"
+    assert {task["name"]: task["state_type"] for task in served.within(run, "task_runs")} == dict.fromkeys(
+        [
+            "Update the store of beside",
+            "Read new files",
+            "Estimate new runs",
+            "Publish the results of beside",
+        ],
+        "COMPLETED",
+    )
+
+
+def test_the_demo_can_be_repeated(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(vm.simulate, "simulate", partial(vm.simulate.simulate, wafers=100, share=0.2))
+    (tmp_path / ".vm-demo").touch()
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store" / "manifest.json").write_text("left by an earlier demo")
+    output = vm_command("demo", tmp_path)
+    assert "Simulated" in output
+    assert "100 runs read = 100 estimated" in output
+    assert "against the baseline's" in output or "the same as the baseline's" in output
+    assert (tmp_path / "report.html").stat().st_size
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_the_demo_leaves_a_strangers_folder_alone(tmp_path):
+    (tmp_path / "vm.toml").write_text("mine")
+    with pytest.raises(VmError, match="not the demo's"):
+        vm_command("demo", tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("vm.toml", "mine")]
+
+
+@pytest.mark.parametrize(
+    ("command", "extra_config", "message"),
+    [
+        (["run"], "[nonsense]", "nonsense: unknown key"),
+        (["run", "--as-of", "noon"], "", "'noon' is not a time"),
+        (["backfill", "--to", "noon"], "", "'noon' is not a time"),
+        (["backfill", "--every", "often"], "", "--every: 'often' is not a duration"),
+        (["serve"], '[schedule]\ncron = "hourly"', "schedule.cron"),
+    ],
+)
+def test_a_mistake_is_reported_before_any_server_starts(step, monkeypatch, command, extra_config, message):
+    monkeypatch.setattr("vm.flows.connection.connected", lambda **_: pytest.fail("asked for a server"))
+    with pytest.raises(VmError, match=message):
+        vm_command(*command, step("mistaken", extra_config))
+
+
+def test_two_steps_with_one_name_are_not_served(step, tmp_path):
+    config = step("twin")
+    config.with_name("other.toml").write_text(config.read_text())
+    with pytest.raises(VmError, match="2 configs are named 'twin'"):
+        vm_command("serve", config, config.with_name("other.toml"))
+
+
+def test_a_port_that_is_taken_is_named(server, monkeypatch):
+    monkeypatch.delenv("PREFECT_API_URL")
+    with pytest.raises(VmError, match=f"Cannot listen on port {server.port}"):
+        vm_command("serve", server.config, "--port", server.port)
+
+
+def test_a_server_that_is_down_is_named(server, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{closed.getsockname()[1]}/api")
+        with pytest.raises(VmError, match="No Prefect server answers at"):
+            vm_command("run", server.config)
+
+
+def test_the_command_line_starts_without_prefect_and_the_flows_without_telemetry():
+    check = "import os, sys, vm.cli, vm.flows; print('prefect' in sys.modules, os.environ['DO_NOT_TRACK'])"
+    assert subprocess.check_output([sys.executable, "-c", check], env={}, text=True) == "False 1\n"
