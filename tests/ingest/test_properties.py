@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vm.ingest import chunks, readers
+from vm.ingest import chunks, readers, sensors
 
 
 def history(random):
@@ -86,6 +86,17 @@ def test_a_run_cut_by_the_end_of_a_chunk_is_whole(fab, monkeypatch):
     fab.take_in()
     assert fab.versions["samples"].tolist() == [70] * 300
     assert fab.runs["power||median"].equals(rows.groupby("wafer")["power"].median())
+
+
+def test_a_large_preview_keeps_only_the_means(fab, monkeypatch):
+    rows = fab.traces()
+    fab.write("fdc/a.parquet", rows[:9])
+    fab.write("fdc/b.parquet", rows[9:])
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 40)
+    monkeypatch.setattr(sensors, "_PREVIEW_CELLS", 10)
+    assert any("only the sensors' means" in note for note in fab.take_in(is_preview=True).notes)
+    assert list(fab.runs.filter(like="|")) == ["flow||mean", "power||mean"]
+    assert fab.runs["power||mean"].tolist() == pytest.approx(rows.groupby("wafer")["power"].mean().tolist())
 
 
 def test_later_runs_do_not_change_earlier_ones(fab):

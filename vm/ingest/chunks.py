@@ -43,6 +43,12 @@ class Scan:
     read: dict[str, Span] = field(default_factory=dict)
     refused: dict[str, UnfitError] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
+    is_thinned: bool = False
+
+    def thinned(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """The runs; in a preview that has grown too large, with only their means and categories."""
+        surplus = [name for name in runs.columns if "|" in name and not name.endswith(("|mean", "|category"))]
+        return runs.drop(columns=surplus).copy() if surplus and self.is_thinned else runs
 
     def add(self, other: "Scan") -> None:
         """Take over what another job found."""

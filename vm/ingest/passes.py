@@ -54,7 +54,7 @@ def whole_runs(
         files = [listing.present[source] for source in sorted(set(holders.loc[is_needed, "source"]))]
         sizes = split.groupby("key", sort=False)["size"].sum()
         redone = chunks.gather(files, found.edges, sizes, format, ledger.state["spelling"])
-        whole = [runs[_pass_of(runs, split).notna()] for runs in redone]
+        whole = [found.thinned(runs[_pass_of(runs, split).notna()]) for runs in redone]
         fresh = fresh[inside.isna()]
         fresh = pd.concat([fresh, refused, *whole], ignore_index=True)
 

@@ -18,7 +18,6 @@ from vm.schemas.names import SEPARATOR, Feature, shown
 
 MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Iterable[chunks.Scan]]
 _PREVIEW_CELLS = 40_000_000
-_THINNED = "To fit memory, this preview examined only the sensors' means."
 
 
 def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> revisions.Revision:
@@ -35,7 +34,9 @@ def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> re
         listing.due |= again
         _scan(ledger, listing, list(again.values()), format, map_files, found)
     fresh, replaced = whole_runs(ledger, listing, found, format)
-    fresh = _usable(ledger, _thinned(fresh) if _THINNED in ledger.notes else fresh)
+    fresh = _usable(ledger, fresh)
+    if found.is_thinned:
+        ledger.notes.append("To fit memory, this preview examined only the sensors' means.")
     _note_sensors(ledger, fresh)
     _note_layout(ledger, fresh)
     return revisions.revise(ledger, fresh, replaced)
@@ -65,21 +66,9 @@ def _scan(
     for result in map_files(chunks.scan, chunks.plan(fitting, spelling)):
         found.add(result)
         ledger.advance(len(result.read) + len(result.refused))
-        is_large = sum(runs.size for runs in found.chunks) > _PREVIEW_CELLS
-        if (
-            ledger.is_preview
-            and is_large
-            and ledger.config.sensors.layout == "trace"
-            and _THINNED not in ledger.notes
-        ):
-            ledger.notes.append(_THINNED)
-        if _THINNED in ledger.notes:
-            found.chunks = [_thinned(runs) for runs in found.chunks]
-
-
-def _thinned(runs: pd.DataFrame) -> pd.DataFrame:
-    surplus = [name for name in runs.columns if "|" in name and not name.endswith(("|mean", "|category"))]
-    return runs.drop(columns=surplus).copy() if surplus else runs
+        if ledger.is_preview and ledger.config.sensors.layout == "trace":
+            found.is_thinned |= sum(runs.size for runs in found.chunks) > _PREVIEW_CELLS
+            found.chunks = [found.thinned(runs) for runs in found.chunks]
 
 
 def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.DataFrame]) -> dict[str, File]:
