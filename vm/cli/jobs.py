@@ -24,6 +24,13 @@ ConfigPaths = Annotated[
 ]
 
 _DEMO_MARK = ".vm-demo"
+_AFTER_DEMO = {
+    "status {}": "alerts, and the wafers to measure next",
+    "export {} estimates.csv": "every wafer's estimate",
+    "backfill {}": "replay history, to see the live error",
+    "evaluate {}": "compare methods on hidden measurements",
+    "serve {}": "run it hourly, with the Prefect UI",
+}
 
 
 def demo(
@@ -42,18 +49,15 @@ def demo(
     )
     with _flows():
         from vm.flows import jobs
-        from vm.report import page, sentences
+        from vm.report import page
 
-        replayed = jobs.backfill(str(config.resolve()), every="2d")
         outcome = jobs.run(str(config.resolve()))
     _print_outcome(outcome)
-    for live in filter(None, (comparison.live for comparison in replayed.comparisons)):
-        out.print(f"  Replayed as if live, {sentences.versus(live)}.")
     page.write_report(load_config(config), folder / "report.html")
     out.print(f"Report: {folder / 'report.html'}", style="bold")
     out.print("Try next", style="bold")
-    for command in ("status {}", "explain {}", "export {} estimates.csv", "evaluate {}", "serve {}"):
-        out.print(f"  vm {command.format(shlex.quote(str(config)))}")
+    for command, purpose in _AFTER_DEMO.items():
+        out.print(f"  vm {command.format(shlex.quote(str(config)))}  # {purpose}")
 
 
 def run(

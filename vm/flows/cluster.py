@@ -35,7 +35,7 @@ def cluster(dask: Dask | None) -> Iterator[Executor | None]:
         except (OSError, ValueError) as error:
             raise VmError(f"dask: no cluster at {dask.scheduler or 'this machine'}: {error}") from error
         try:
-            yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+            yield client.get_executor(pure=False)
         except KilledWorker as error:
             raise VmError(
                 "dask: one piece of work killed every worker it was given to. Give them more memory."
