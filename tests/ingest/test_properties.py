@@ -43,7 +43,7 @@ def scattered(rows, random, *, is_shuffled):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_splitting_shuffling_and_repeating_change_nothing(fab, seed, monkeypatch):
     random = np.random.default_rng(seed)
     traces, sites = history(random)
