@@ -58,7 +58,7 @@ class Served:
     def start(self):
         with self.config.with_name("output.txt").open("w") as output:
             self.process = subprocess.Popen(
-                [*VM, "serve", self.config, "--port", str(self.port)],
+                [*VM, "serve", self.config, "--port", str(self.port), "--limit", "2"],
                 env=self.environment,
                 stdout=output,
                 stderr=output,

@@ -81,6 +81,6 @@ def test_files_targets_and_configs_give_the_results_of_one_process(server, clien
 
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "prefect_dask", None)
+    monkeypatch.setitem(sys.modules, "prefect_dask.task_runners", None)
     with pytest.raises(ConfigError, match="`dask` extra"), cluster(Dask()):
         pass

@@ -65,30 +65,25 @@ def test_a_schedule_fires_and_the_browser_shows_the_run(served, tmp_path):
     assert all(url.startswith((served.address, "data:", "blob:")) for url in requested)
 
 
-def test_after_a_kill_the_schedule_resumes_and_a_backfill_starts_from_the_ui(served):
+def test_after_server_and_runner_are_killed_the_schedule_resumes(served):
     def deployment(flow):
-        return served.post("deployments/filter", flows={"name": {"any_": [flow]}})[0]["id"]
+        return served.post("deployments/filter", flows={"name": {"any_": [flow]}})[0]
 
-    def states():
-        return {run["id"]: run["state_type"] for run in served.runs("served at")}
+    def backfill_states():
+        return [run["state_type"] for run in served.runs("served from the start to 2025-01-07, every 3h")]
 
     served.wait_for("Completed")
     config = load_config(served.config)
     before = estimates(config)
-    with writing(config.store):  # so that the run is sure to be caught half-way
-        served.post(f"deployments/{deployment('vm-run')}/create_flow_run")
-        served.until(lambda: "RUNNING" in states().values(), "a run")
-        known = states()
+    with writing(config.store):  # so that the backfill is sure to be caught half-way
+        parameters = {"end": "2025-01-07", "every": "3h"}  # as the UI's form sends them
+        served.post(f"deployments/{deployment('vm-backfill')['id']}/create_flow_run", parameters=parameters)
+        served.until(lambda: backfill_states() == ["RUNNING"], "the backfill")
         served.signal(signal.SIGKILL, send=os.killpg)  # the runner and its runs
         served.until(lambda: not served.is_listening(), "the server to follow its parent")
-    served.start()
-    served.wait_for("Prefect UI")
-    parameters = {"end": "2025-01-06 06:00", "every": "3h"}
-    served.post(f"deployments/{deployment('vm-backfill')}/create_flow_run", parameters=parameters)
 
-    served.wait_for("served from the start to 2025-01-06 06:00, every 3h: Completed")
+    served.start()
     served.wait_for("UTC: Completed")
-    after = states()
-    assert {after[own] for own, state in known.items() if state == "RUNNING"} == {"CRASHED"}
-    assert "COMPLETED" in {after[own] for own in after.keys() - known.keys()}
+    assert backfill_states() == ["CRASHED"]
+    assert [schedule["active"] for schedule in deployment("vm-run")["schedules"]] == [True]
     assert estimates(config).equals(before)

@@ -65,20 +65,19 @@ def serve(
     runner = Runner(
         limit=limit or min(steps, os.cpu_count() or 1), query_seconds=_POLL_S, pause_on_shutdown=False
     )
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_serve(runner, served, on_ready, say))
-
-
-async def _serve(
-    runner: Runner, served: list[RunnerDeployment], on_ready: Callable[[], None], say: Callable[[str], None]
-) -> None:
-    ids = [await runner.aadd_deployment(deployment) for deployment in served]
-    await _clear_leftovers(ids)
-    async with get_client() as client:
+    ids = [cast(UUID, runner.add_deployment(deployment)) for deployment in served]
+    _clear_leftovers(ids)
+    with get_client(sync_client=True) as client:
         for deployment_id, deployment in zip(ids, served, strict=True):
             if deployment.schedules:
-                await client.create_flow_run_from_deployment(deployment_id)
-    on_ready()
+                client.create_flow_run_from_deployment(deployment_id)
+    with suppress(KeyboardInterrupt):
+        on_ready()
+        asyncio.run(_run(runner, ids, say))
+    _clear_leftovers(ids)
+
+
+async def _run(runner: Runner, ids: list[UUID], say: Callable[[str], None]) -> None:
     journal = asyncio.create_task(_tell_endings(ids, say))
     try:
         await runner.start()
@@ -86,27 +85,25 @@ async def _serve(
         journal.cancel()
 
 
-async def _clear_leftovers(ids: list[UUID]) -> None:
-    """Close the runs of a runner that was killed, and drop the missed slots: one run makes up for all."""
+def _clear_leftovers(ids: list[UUID]) -> None:
+    """Close the runs that a stopped runner left open, and drop the missed slots: one run makes up for all."""
     ours = DeploymentFilter.model_validate({"id": {"any_": ids}})
     open_states = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}
     due = FlowRunFilter.model_validate(
         {"state": open_states, "expected_start_time": {"before_": datetime.now(UTC)}}
     )
-    async with get_client() as client:
+    with get_client(sync_client=True) as client:
         runs: list[FlowRun] = []
-        while page := await client.read_flow_runs(
-            deployment_filter=ours, flow_run_filter=due, offset=len(runs)
-        ):
+        while page := client.read_flow_runs(deployment_filter=ours, flow_run_filter=due, offset=len(runs)):
             runs += page
         for run in runs:
             if not (run.state and run.state.is_scheduled()):
                 crashed: State[None] = Crashed(
                     message="Its runner stopped. The work that was committed is kept."
                 )
-                await client.set_flow_run_state(run.id, crashed, force=True)
+                client.set_flow_run_state(run.id, crashed, force=True)
             elif run.auto_scheduled:
-                await client.delete_flow_run(run.id)
+                client.delete_flow_run(run.id)
 
 
 async def _tell_endings(ids: list[UUID], say: Callable[[str], None]) -> None:
