@@ -1,4 +1,8 @@
-"""Twenty process steps at once: one hourly run of each, served, and then all in one `vm run`."""
+"""Time one hourly run of each of twenty process steps.
+
+python benchmarks/fleet.py         # served together
+python benchmarks/fleet.py --all   # and then all in one `vm run`
+"""
 
 import os
 import resource
@@ -66,7 +70,7 @@ def serve_once(configs: list[Path], environment: dict[str, str]) -> None:
             serving.communicate()
 
 
-def main() -> None:
+def main(*, has_one_process: bool = False) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
@@ -89,10 +93,11 @@ def main() -> None:
         with measured(f"vm serve, a run of each of {STEPS} steps"):
             serve_once(served, environment)
         print(f"Prefect's database grew by {(database_kb() - size_kb) / STEPS:.0f} KB a run")
-        with measured(f"vm run, {STEPS} steps in one process"):
-            run(*together)
+        if has_one_process:
+            with measured(f"vm run, {STEPS} steps in one process"):
+                run(*together)
         print(f"Largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:.0f} MB")
 
 
 if __name__ == "__main__":
-    main()
+    main(has_one_process="--all" in sys.argv)
