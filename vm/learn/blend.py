@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 from vm.learn.arrays import Floats
 
 _RESAMPLES = 50
-_PRIOR_WORTH = 5.0  # measurements' worth of squared error that straying from the prior costs
+_PRIOR_WORTH = 3.0  # measurements' worth of squared error that straying from the prior costs
 
 
 def blend_weights(parts: Floats, truth: Floats, prior: Floats, seed: int) -> Floats:
@@ -21,9 +21,3 @@ def blend_weights(parts: Floats, truth: Floats, prior: Floats, seed: int) -> Flo
         weights, _ = nnls(system, np.eye(1, len(system), len(system) - 1)[0])
         total += weights / weights.sum()
     return total / _RESAMPLES
-
-
-def excursion_share(excursions: Floats, residuals: Floats, spread: Floats) -> float:
-    """How much of a straight-line extrapolation to add: all, until measured wafers show that it overshoots."""
-    expected, seen = excursions / spread, residuals / spread
-    return float(np.clip((expected @ seen + _PRIOR_WORTH) / (expected @ expected + _PRIOR_WORTH), 0, 1))

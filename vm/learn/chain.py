@@ -4,8 +4,9 @@ Those weights multiply along the chain, so a sum over all edges takes two linear
 """
 
 import numpy as np
+from scipy.linalg.lapack import dtbtrs
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats, Ints, Mask
 
 _PAUSE = 6.0  # typical gaps; a longer wait ends a burst
 _LONG_IDLE = 100.0
@@ -27,14 +28,15 @@ class Chain:
 
     def total(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
         """For each run, the sum of `values` over its strand, each weighted by its edge; its own by 1."""
-        decay = np.exp(-self.gaps / scale)
-        past = values[self.order]
-        future = past.copy()
-        _accumulate(past, decay[1:])
+        decay = np.exp(-self.gaps[1:] / scale)
+        # Each pass is the solve of a bidiagonal system: past[i] = values[i] + decay[i] * past[i - 1].
+        band = np.array([np.ones(len(values)), np.append(-decay, 0)])
+        ordered = np.asfortranarray(values[self.order])
+        past, _ = dtbtrs(band, ordered, uplo="L", diag="U")
         if not past_only:
-            _accumulate(future[::-1], decay[:0:-1])
-            past[:-1] += decay[1:, None] * future[1:]
-        return past[self._place]
+            future, _ = dtbtrs(band, ordered, uplo="L", diag="U", trans="T")
+            past[:-1] += decay[:, None] * future[1:]
+        return np.asarray(past[self._place])
 
     def mean(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
         """`total`, divided by the sum of the weights."""
@@ -42,7 +44,7 @@ class Chain:
         return totals[:, :-1] / totals[:, -1:]
 
     def rhythm(self) -> Floats:
-        """Logarithms of the idle time before each run, of how busy the tool was, and of its place in a burst."""
+        """For each run, the logarithms of the idle time, the recent load, and its place in a burst."""
         position = np.arange(len(self.gaps))
         in_burst = position - np.maximum.accumulate(np.where(self.gaps > _PAUSE, position, 0))
         idle = np.where(np.isfinite(self.gaps), self.gaps, _LONG_IDLE)
@@ -59,12 +61,7 @@ class Chain:
         change[np.isinf(self.gaps)] = np.nan
         return np.asarray(change[self._place])
 
-    def stretches(self, is_cut: Floats) -> Ints:
+    def stretches(self, is_cut: Mask) -> Ints:
         """Number the stretches that begin with each strand and at each cut; a column for each kind of cut."""
-        starts = (is_cut[self.order] > 0) | np.isinf(self.gaps)[:, None]
-        return np.cumsum(starts, axis=0)[self._place]
-
-
-def _accumulate(rows: Floats, decay: Floats) -> None:
-    for previous, row, weight in zip(rows[:-1], rows[1:], decay.tolist(), strict=True):
-        row += weight * previous
+        starts = is_cut[self.order] | np.isinf(self.gaps)[:, None]
+        return np.cumsum(starts, axis=0, dtype=np.intp)[self._place]

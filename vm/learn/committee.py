@@ -3,22 +3,21 @@
 Their mean is steadier than any one fit, and every measured wafer has a member that never learned from it.
 """
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
-from scipy.linalg import solve
 
 from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.kernels import T
+from vm.learn.excursions import Slopes
 from vm.learn.member import Member, find_relevance
-from vm.learn.scores import BROKEN
 from vm.learn.signals import Preparation, Signals
-from vm.learn.wafers import Wafers
+from vm.learn.wafers import Columns, Wafers
 
-_FOLDS = T.get("folds", 4)
+_FOLDS = 4
 _SLOPE_SAMPLE = 600
 
 _Result = TypeVar("_Result")
@@ -39,31 +38,35 @@ class Committee:
     preparation: Preparation
     members: list[Member]
     blind_to: list[Ints]  # for each member, the names of the measured wafers in its fold
-    slopes: Floats  # standardised target per unit of each feature's score
+    slopes: Slopes
 
     @classmethod
     def learn(
-        cls, wafers: Wafers, y: Floats, sensors: Ints, views: list[Ints] | None, *, rounds: int, seed: int
+        cls, wafers: Wafers, y: Floats, columns: Columns, views: list[Ints] | None, *, rounds: int, seed: int
     ) -> Self:
         """Without `views` there is no graph and no co-training: the baseline."""
         everyone, measured = np.arange(len(y)), np.flatnonzero(~np.isnan(y))
         measured = measured[np.lexsort((wafers.time[measured], wafers.regime[measured]))]
         folds = [measured[fold::_FOLDS] for fold in range(min(_FOLDS, len(measured)))]
-        shares = [np.where(np.isin(everyone, fold), np.nan, y) for fold in folds]
+        shares = [np.setdiff1d(everyone, fold) for fold in folds]
 
-        preparation = Preparation.learn(wafers, sensors, has_graph=views is not None)
+        preparation = Preparation.learn(wafers, columns.sensor, has_graph=views is not None)
         signals = preparation.signals(wafers, everyone)
-        relevance = np.array(_each(lambda n: find_relevance(signals, shares[n]), len(folds)))
+        relevance = np.array(_each(lambda n: find_relevance(signals, y, shares[n]), len(folds)))
         kept = np.flatnonzero(relevance.any(axis=0))
-        if len(kept) < len(sensors):
+        if len(kept) < len(columns.sensor):
             preparation = replace(preparation, features=kept)
             signals = preparation.signals(wafers, everyone)
         views = [own for view in views or [kept] if len(own := np.flatnonzero(np.isin(kept, view)))]
         members = _each(
-            lambda n: Member.learn(signals, shares[n], relevance[n, kept], views, rounds=rounds, seed=seed + n),
+            lambda n: Member.learn(
+                signals, y, shares[n], relevance[n, kept], views, rounds=rounds, seed=seed + n
+            ),
             len(folds),
         )
-        slopes = _slopes(members[0], signals, y)
+        slopes = Slopes.learn(
+            *_estimated(members[0], signals, y), columns.sensor[kept], columns.is_level[kept]
+        )
         return cls(preparation, members, [wafers.name[fold] for fold in folds], slopes)
 
     def opinion(self, wafers: Wafers, y: Floats, asked: Ints) -> Opinion:
@@ -74,39 +77,42 @@ class Committee:
         def answer(number: int) -> Floats:
             member = self.members[number]
             mean, spread = member.process.estimate(known, values, wanted, twins)
-            return np.array([mean, member.tree_estimates(wanted), spread]) * votes[number]
+            return np.array([mean, member.tree_estimates(wanted), spread])
 
-        smoothed, trees, spread = np.sum(_each(answer, len(self.members)), axis=0) / votes.sum(axis=0)
-        slopes = self.members[0].process.levels.scale(wanted.regime)[:, None] * self.slopes
-        beyond = slopes * np.where(np.abs(wanted.beyond) <= BROKEN, wanted.beyond, 0)
-        return Opinion(smoothed, trees, spread, beyond.sum(axis=1), slopes * wanted.layers[:, 0] + beyond)
+        answers = np.array(_each(answer, len(self.members)))
+        smoothed, trees, spread = np.einsum("mkw,mw->kw", answers, votes / votes.sum(axis=0))
+        scale = self.members[0].process.levels.scale(wanted.regime)
+        excursions = scale[:, None] * self.slopes.excursions(wanted, spread / scale)
+        effects = scale[:, None] * self.slopes.effects(wanted) + excursions
+        return Opinion(smoothed, trees, spread, excursions.sum(axis=1), effects)
 
     def doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> Floats:
         """The covariance of what the asked wafers would measure, given the measurements so far."""
         known, _, wanted, _ = self._signals(wafers, y, asked)
-        return np.mean([member.process.doubt(known, wanted) for member in self.members], axis=0)
+        return np.asarray(np.mean([member.process.doubt(known, wanted) for member in self.members], axis=0))
 
     def _signals(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Signals, Floats, Signals, Ints]:
         measured = np.flatnonzero(~np.isnan(y))
         rows = np.union1d(measured, asked)
         signals = self.preparation.signals(wafers, rows)
         twins = np.where(np.isnan(y[asked]), -1, np.searchsorted(measured, asked))
-        return signals[np.searchsorted(rows, measured)], y[measured], signals[np.searchsorted(rows, asked)], twins
+        return (
+            signals[np.searchsorted(rows, measured)],
+            y[measured],
+            signals[np.searchsorted(rows, asked)],
+            twins,
+        )
 
 
-def _slopes(member: Member, signals: Signals, y: Floats) -> Floats:
-    """A straight-line account of the estimates, by ridge regression on each wafer's own scores."""
-    is_measured, process = ~np.isnan(y), member.process
-    others = signals[np.flatnonzero(~is_measured)[evenly(int((~is_measured).sum()), _SLOPE_SAMPLE)]]
-    estimates, _ = process.estimate(signals[is_measured], y[is_measured], others, np.full(len(others), -1))
-    X = np.vstack([signals.layers[is_measured, 0], others.layers[:, 0]])
-    target = process.levels.standardise(
-        np.concatenate([y[is_measured], estimates]), np.concatenate([signals.regime[is_measured], others.regime])
-    )
-    X = X - X.mean(axis=0)
-    return np.asarray(solve(X.T @ X + T.get("ridge", 1) * X.shape[1] * np.eye(X.shape[1]), X.T @ target, assume_a="pos"))
+def _estimated(member: Member, signals: Signals, y: Floats) -> tuple[Signals, Floats]:
+    """The measured wafers and a sample of the others, with their standardised values or estimates."""
+    measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
+    others, process = unmeasured[evenly(len(unmeasured), _SLOPE_SAMPLE)], member.process
+    estimates, _ = process.estimate(signals[measured], y[measured], signals[others], np.full(len(others), -1))
+    sample = signals[np.concatenate([measured, others])]
+    return sample, process.levels.standardise(np.concatenate([y[measured], estimates]), sample.regime)
 
 
 def _each(work: Callable[[int], _Result], count: int) -> list[_Result]:
-    with ThreadPoolExecutor(T.get("threads", count)) as pool:
+    with ThreadPoolExecutor(min(count, os.cpu_count() or 1)) as pool:
         return list(pool.map(work, range(count)))

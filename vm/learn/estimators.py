@@ -14,7 +14,7 @@ from vm.learn.arrays import Floats
 from vm.learn.model import FEWEST_MEASUREMENTS, PARTS, Answer, Model
 from vm.learn.pseudolabels import validate_wafers
 from vm.learn.views import Views, resolve_views
-from vm.learn.wafers import Wafers, code
+from vm.learn.wafers import Columns, Wafers, code
 
 __all__ = ["VirtualMetrologyRegressor"]
 
@@ -94,16 +94,19 @@ class VirtualMetrologyRegressor(RegressorMixin, BaseEstimator):
             raise ValueError(f'part is {self.part!r}, but must be "estimate", "graph" or "baseline"')
         if (count := np.count_nonzero(~np.isnan(y))) < FEWEST_MEASUREMENTS:
             raise ValueError(f"y has {count} measurements, and {FEWEST_MEASUREMENTS} are needed")
-        self.wafers_, self.y_ = Wafers.of(X, time, tool=tool, context=context, lot=lot), y
+        wafers = Wafers.of(X, time, tool=tool, context=context, lot=lot)
+        order = np.lexsort((np.nansum(X, axis=1), wafers.time))
+        self.wafers_, self.y_ = wafers[order], y[order]
+        sensor = code(np.arange(X.shape[1]) if self.sensors is None else np.array(self.sensors))
         self.model_ = Model.learn(
             self.wafers_,
-            y,
-            code(np.arange(X.shape[1]) if self.sensors is None else np.array(self.sensors)),
+            self.y_,
+            Columns(sensor, np.ones(len(sensor), dtype=bool)),
             None if self.views is None else resolve_views(self.views, X),
             rounds=self.rounds,
             seed=check_random_state(self.random_state).randint(2**30),
         )
-        self.transduction_ = self._part(self.model_.answer(self.wafers_, y, np.arange(len(y))))
+        self.transduction_ = self._part(self.model_.answer(self.wafers_, self.y_, np.argsort(order)))
         self.weights_ = dict(zip(PARTS, self.model_.weights.tolist(), strict=True))
         self.n_pseudo_labels_ = self.model_.pseudo_labels
         return self

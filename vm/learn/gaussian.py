@@ -8,13 +8,13 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from vm.learn.arrays import Floats, Ints
-from vm.learn.kernels import T, Kernels, Pairing
+from vm.learn.kernels import Kernels, Pairing
 from vm.learn.levels import Levels
 from vm.learn.signals import Signals
 
-_EXPECTED_NOISE = T.get("noise", 0.15)
-_PRIOR_WIDTH = T.get("sd", 2.2)  # standard deviation of the logarithm of a weight
-_MAINTENANCE_STEP = T.get("step", 1.0)  # the variance of a step at maintenance, as a multiple of the noise
+_EXPECTED_NOISE = 0.15
+_PRIOR_WIDTH = 2.2  # standard deviation of the logarithm of a weight
+_MAINTENANCE_STEP = 1.0  # the variance of a step at maintenance, as a multiple of the noise
 _BATCH = 500  # measurements whose likelihood is taken jointly, so that its cost grows linearly
 _CHUNK = 500  # wafers estimated at a time
 
@@ -37,7 +37,7 @@ class GaussianProcess:
             noise = np.eye(len(own)) + _MAINTENANCE_STEP * Pairing().same(own.era, own.era)
             stack = np.array([*matrices, noise]).reshape(len(matrices) + 1, -1)
             batches.append((stack, _level_kernel(levels, own, own, Pairing()), _scaled(levels, own, y[rows])))
-        prior = np.log([*expected, _EXPECTED_NOISE])
+        prior = np.log(np.array([*expected, _EXPECTED_NOISE]))
 
         def cost(logs: Floats) -> tuple[float, Floats]:
             weights = np.exp(logs)
@@ -50,7 +50,12 @@ class GaussianProcess:
             return total / 2, slope / 2
 
         found = minimize(
-            cost, prior, jac=True, method="L-BFGS-B", bounds=[(-10, 5)] * len(prior), options={"gtol": T.get("gtol", 0.1), "maxiter": 40}
+            cost,
+            prior,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-10, 5)] * len(prior),
+            options={"gtol": 0.1, "maxiter": 40},
         )
         return cls(levels, kernels, np.exp(found.x))
 
@@ -67,29 +72,31 @@ class GaussianProcess:
         for start in range(0, len(unmeasured), _CHUNK):
             rows = unmeasured[start : start + _CHUNK]
             chunk = asked[rows]
-            shared = self._covariance(chunk, measured, Pairing())
+            shared = self.covariance(chunk, measured, Pairing())
             mean[rows] = shared @ pull
-            doubt = self._covariance(chunk, chunk, Pairing(True)) - np.einsum("ij,ij->i", shared @ precision, shared)
+            doubt = self.covariance(chunk, chunk, Pairing(True)) - np.einsum(
+                "ij,ij->i", shared @ precision, shared
+            )
             variance[rows] = noise + np.maximum(doubt, 0)
         scale = self.levels.scale(asked.regime)
         return self.levels.overall + scale * mean, scale * np.sqrt(variance)
 
     def doubt(self, measured: Signals, asked: Signals) -> Floats:
         """The covariance of what a few unmeasured wafers would measure."""
-        shared, scale = self._covariance(asked, measured, Pairing()), self.levels.scale(asked.regime)
-        prior = self._covariance(asked, asked, Pairing()) + self.weights[-1] * np.eye(len(asked))
+        shared, scale = self.covariance(asked, measured, Pairing()), self.levels.scale(asked.regime)
+        prior = self.covariance(asked, asked, Pairing()) + self.weights[-1] * np.eye(len(asked))
         return np.asarray((prior - shared @ self._precision(measured) @ shared.T) * np.outer(scale, scale))
 
     def _precision(self, measured: Signals) -> Floats:
         noise = self.weights[-1] * np.eye(len(measured))
-        return _invert(self._covariance(measured, measured, Pairing()) + noise)[0]
+        return _invert(self.covariance(measured, measured, Pairing()) + noise)[0]
 
-    def _covariance(self, a: Signals, b: Signals, pair: Pairing) -> Floats:
+    def covariance(self, a: Signals, b: Signals, pair: Pairing) -> Floats:
         total = _level_kernel(self.levels, a, b, pair)
         total += self.weights[-1] * _MAINTENANCE_STEP * pair.same(a.era, b.era)
         for weight, (_, kernel) in zip(self.weights[:-1], self.kernels.between(a, b, pair), strict=True):
             total += weight * kernel
-        return total
+        return np.asarray(total)
 
 
 def _scaled(levels: Levels, signals: Signals, y: Floats) -> Floats:
@@ -100,7 +107,7 @@ def _level_kernel(levels: Levels, a: Signals, b: Signals, pair: Pairing) -> Floa
     """A regime's level is a sum of parts, so a new tool starts from what its context does elsewhere."""
     shared = 1.0 + pair.same(a.tool, b.tool) + pair.same(a.context, b.context) + pair.same(a.regime, b.regime)
     amplitudes = (np.minimum(levels.between / levels.scale(s.regime), 1e4).round(6) for s in (a, b))
-    return shared / 2 * pair.product(*amplitudes)
+    return np.asarray(shared / 2 * pair.product(*amplitudes))
 
 
 def _invert(covariance: Floats) -> tuple[Floats, float]:

@@ -9,8 +9,10 @@ import numpy as np
 from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.signals import Signals
 
-import os, json
-T = json.loads(os.environ.get("T", "{}"))
+_DRIFT_SCALES = (4.0, 50.0, 500.0)  # typical gaps between runs
+_SPARSE_DRIFT_SCALES = (0.5, 6.0, 60.0)  # the baseline knows only the gaps between measured runs
+_WEIGHT = 0.04  # the share of the target's variance that a kernel is expected to explain
+_LONE_LAYER_WEIGHT = 0.15
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Pairing:
         return np.asarray(self._spread(a) == b)
 
     def gap(self, a: Floats, b: Floats) -> Floats:
-        return np.abs(self._spread(a) - b)
+        return np.asarray(np.abs(self._spread(a) - b))
 
     def product(self, a: Floats, b: Floats) -> Floats:
         return np.asarray(self._spread(a) * b)
@@ -68,27 +70,31 @@ class Kernels:
         """Each kernel, after the weight that it is expected to have."""
         same_tool, same_regime = pair.same(a.tool, b.tool), pair.same(a.regime, b.regime)
         has_graph = len(self.scales) > 1
-        yield T.get("lot", 0.02), pair.same(a.lot, b.lot)
+        yield _WEIGHT / 2, pair.same(a.lot, b.lot)
 
         gap = pair.gap(a.time, b.time)
-        for scale in T.get("ds", (4.0, 50.0, 500.0)) if has_graph else T.get("db", (0.5, 6.0, 60.0)):
+        for scale in _DRIFT_SCALES if has_graph else _SPARSE_DRIFT_SCALES:
             drift = np.exp(gap / -scale)
-            yield T.get("drift", 0.04), drift * same_tool
-            yield T.get("drift", 0.04), drift * same_regime
+            yield _WEIGHT, drift * same_tool
+            yield _WEIGHT, drift * same_regime
 
         for counter in range(a.wear.shape[1]):
-            yield T.get("wear", 0.04), np.exp(-3 * pair.gap(a.wear[:, counter], b.wear[:, counter])) * same_tool
-            yield T.get("cycle", 0.02), pair.same(a.cycle[:, counter], b.cycle[:, counter])
+            yield _WEIGHT, np.exp(-3 * pair.gap(a.wear[:, counter], b.wear[:, counter])) * same_tool
+            yield _WEIGHT / 2, pair.same(a.cycle[:, counter], b.cycle[:, counter])
 
         if len(self.rhythm_scale):
-            for kernel in pair.linear_and_near(*((s.rhythm - self.rhythm_centre) * self.rhythm_scale for s in (a, b))):
-                yield T.get("rhythm", 0.04), kernel
+            for kernel in pair.linear_and_near(
+                *((s.rhythm - self.rhythm_centre) * self.rhythm_scale for s in (a, b))
+            ):
+                yield _WEIGHT, kernel
 
         for layer, (centre, scale) in enumerate(zip(self.centres, self.scales, strict=True)):
             linear, near = pair.linear_and_near(*((s.layers[:, layer] - centre) * scale for s in (a, b)))
-            w = T.get("L", [0.04] * 6)[layer] if has_graph else T.get("B", 0.15)
-            yield w * T.get("lin", 1), linear
-            yield w * T.get("near", 1), near
-            if layer == has_graph:  # the sharpest view of the tool's state may act differently in each regime
-                yield w * T.get("own", 1), linear * same_regime
-                yield w * T.get("own", 1), near * same_tool
+            weight = _WEIGHT if has_graph else _LONE_LAYER_WEIGHT
+            yield weight, linear
+            yield weight, near
+            if layer == (
+                1 if has_graph else 0
+            ):  # the sharpest view of the tool's state may act differently in each regime
+                yield weight, linear * same_regime
+                yield weight, near * same_tool

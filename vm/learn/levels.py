@@ -35,7 +35,13 @@ class Levels:
         evidence = spare * np.maximum(ratio**2 * (spare > 2), 1)
         scales = np.sqrt(within * np.exp(ratio * evidence / (evidence + _SCALE_DOUBT)))
         means = y.mean() + weight * (own["mean"] - y.mean())
-        return cls(float(y.mean()), float(np.sqrt(within)), float(np.sqrt(between)), means.to_dict(), scales.to_dict())
+        return cls(
+            float(y.mean()),
+            float(np.sqrt(within)),
+            float(np.sqrt(between)),
+            means.to_dict(),
+            scales.to_dict(),
+        )
 
     def mean(self, regime: Ints) -> Floats:
         return np.array([self.means.get(label, self.overall) for label in regime.tolist()])

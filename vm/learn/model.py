@@ -1,29 +1,36 @@
 """The whole model: a committee on the graph, a labeled-only one, and their blend."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.blend import blend_weights, excursion_share
+from vm.learn.blend import blend_weights
 from vm.learn.committee import Committee, Opinion
+from vm.learn.excursions import excursion_share
+from vm.learn.levels import Levels
 from vm.learn.scores import NormalScores
 from vm.learn.views import find_views
-from vm.learn.wafers import Wafers
+from vm.learn.wafers import Columns, Wafers
 
 FEWEST_MEASUREMENTS = 8
 PARTS = ("graph", "co-training", "baseline")
 
 # What each part is given before the measurements have had their say.
 _BASELINE_PRIOR = np.array([0.8, 0.2])
-_PRIOR = np.array([0.75, 0.1, 0.15])
+_PRIOR = np.array([0.8, 0.1, 0.1])
 _SERVE_BASELINE = np.array([0.0, 0.0, 1.0])
+_ENOUGH_TO_TELL = 50  # measurements; with fewer, a verdict against the blend is mostly chance
+_LEAST_GAIN = 0.02  # the blend's weights were fitted on the errors that judge it
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 # Members run side by side. Threads inside each would cost more than they gain, and would let the
 # rounding of sums depend on the machine.
-_single_threaded = ThreadpoolController().wrap(limits=1)
+_single_threaded: Callable[[_Method], _Method] = ThreadpoolController().wrap(limits=1)
 
 
 class Answer(NamedTuple):
@@ -53,28 +60,35 @@ class Model:
         cls,
         wafers: Wafers,
         y: Floats,
-        sensors: Ints,
+        columns: Columns,
         views: list[Ints] | None = None,
         *,
         rounds: int = 1,
         seed: int = 0,
     ) -> Self:
-        """Learn from `y`, which is NaN where unmeasured. `sensors` labels each feature with its sensor."""
+        """Learn from `y`, which is NaN where unmeasured."""
         measured = np.flatnonzero(~np.isnan(y))
         if views is None:
             sample = wafers[evenly(len(wafers), 1000)]
             scores, _ = NormalScores.learn(sample.X, sample.regime)(sample.X, sample.regime)
-            views = find_views(scores, sensors.tolist())
-        semi = Committee.learn(wafers, y, sensors, views, rounds=rounds, seed=seed)
-        plain = Committee.learn(wafers[measured], y[measured], sensors, None, rounds=0, seed=seed)
+            views = find_views(scores, columns.sensor.tolist())
+        semi = Committee.learn(wafers, y, columns, views, rounds=rounds, seed=seed)
+        plain = Committee.learn(wafers[measured], y[measured], columns, None, rounds=0, seed=seed)
 
-        truth, ours, theirs = y[measured], semi.opinion(wafers, y, measured), plain.opinion(wafers, y, measured)
-        shares = np.array([excursion_share(o.excursion, truth - o.smoothed, o.spread) for o in (ours, theirs)])
+        truth, ours, theirs = (
+            y[measured],
+            semi.opinion(wafers, y, measured),
+            plain.opinion(wafers, y, measured),
+        )
+        within = Levels.learn(truth, wafers.regime[measured]).within
+        shares = np.array([_excursion_share(opinion, truth, within) for opinion in (ours, theirs)])
         baseline_weights = blend_weights(_pair(theirs, shares[1]), truth, _BASELINE_PRIOR, seed)
         parts = np.column_stack([_pair(ours, shares[0]), _pair(theirs, shares[1]) @ baseline_weights])
         weights = blend_weights(parts, truth, _PRIOR, seed)
-        errors = [np.mean((parts @ mix - truth) ** 2) for mix in (weights, _SERVE_BASELINE)]
-        return cls(semi, plain, views, weights if errors[0] < errors[1] else _SERVE_BASELINE, baseline_weights, shares)
+        blended, alone = (np.mean((parts @ mix - truth) ** 2) for mix in (weights, _SERVE_BASELINE))
+        if len(truth) >= _ENOUGH_TO_TELL and blended >= (1 - _LEAST_GAIN) * alone:
+            weights = _SERVE_BASELINE
+        return cls(semi, plain, views, weights, baseline_weights, shares)
 
     @property
     def features(self) -> Ints:
@@ -92,7 +106,7 @@ class Model:
 
     @_single_threaded
     def answer(self, wafers: Wafers, y: Floats, asked: Ints) -> Answer:
-        """Estimate the wafers at `asked`, which may be ones that were not there when the model was learned."""
+        """Estimate the wafers at `asked`, which may have come after the model was learned."""
         ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
         baseline = _pair(theirs, self.excursion_shares[1]) @ self.baseline_weights
         parts = np.column_stack([_pair(ours, self.excursion_shares[0]), baseline])
@@ -100,5 +114,12 @@ class Model:
         return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects)
 
 
-def _pair(opinion: Opinion, excursion_share: float) -> Floats:
-    return np.column_stack([opinion.smoothed, opinion.trees]) + excursion_share * opinion.excursion[:, None]
+def _excursion_share(opinion: Opinion, truth: Floats, within: float) -> float:
+    residuals = truth - opinion.smoothed
+    return excursion_share(
+        opinion.excursion, residuals, opinion.spread, 1 - np.mean(residuals**2) / within**2
+    )
+
+
+def _pair(opinion: Opinion, share: float) -> Floats:
+    return np.column_stack([opinion.smoothed, opinion.trees]) + share * opinion.excursion[:, None]

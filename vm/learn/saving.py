@@ -10,6 +10,7 @@ import numpy as np
 from xgboost import Booster
 
 from vm.learn.committee import Committee
+from vm.learn.excursions import Slopes
 from vm.learn.gaussian import GaussianProcess
 from vm.learn.kernels import Kernels
 from vm.learn.levels import Levels
@@ -19,7 +20,20 @@ from vm.learn.scores import Curve, NormalScores
 from vm.learn.signals import Preparation
 from vm.learn.wear import Counters
 
-_PARTS = (Committee, Counters, Curve, GaussianProcess, Kernels, Levels, Member, Model, NormalScores, Preparation, Trees)
+_PARTS = (
+    Committee,
+    Counters,
+    Curve,
+    GaussianProcess,
+    Kernels,
+    Levels,
+    Member,
+    Model,
+    NormalScores,
+    Preparation,
+    Slopes,
+    Trees,
+)
 
 
 def dumps(model: object) -> bytes:
@@ -32,7 +46,11 @@ def dumps(model: object) -> bytes:
             arrays.append(value)
             return {"array": len(arrays) - 1}
         if is_dataclass(value):
-            return {type(value).__name__: {field.name: pack(getattr(value, field.name)) for field in fields(value)}}
+            return {
+                type(value).__name__: {
+                    field.name: pack(getattr(value, field.name)) for field in fields(value)
+                }
+            }
         if isinstance(value, dict):
             return {"dict": [[key, pack(item)] for key, item in value.items()]}
         return [pack(item) for item in value] if isinstance(value, list) else value

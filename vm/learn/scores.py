@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from vm.learn.arrays import Floats, Ints
 from vm.learn.wafers import members
 
-BROKEN = 15.0  # a score beyond this is no reading of the process
+BROKEN = 25.0  # a score beyond this is no reading of the process
 _FEWEST_RUNS = 20  # a smaller regime takes its centre from its own runs and its shape from all
 _KNOTS = 13
 _JITTER = 1e-9  # relative differences below this are rounding
@@ -50,6 +50,13 @@ class Curve:
         beyond = np.maximum(X - high, 0) / above - np.maximum(low - X, 0) / below
         return step * inner * varies, step * beyond
 
+    def straight(self, X: Floats) -> Floats:
+        """The score if the middle of the curve went on in a line; NaN where that middle is flat."""
+        middle, reach = len(self.marks) // 2, len(self.marks) // 4
+        low, centre, high = self.quantiles[middle - reach : middle + reach + 1 : reach]
+        width = np.where(high - low > _JITTER * np.abs(centre), high - low, np.nan)
+        return np.asarray(2 * self.marks[middle + reach] * (X - centre) / width)
+
 
 @dataclass(frozen=True)
 class NormalScores:
@@ -63,7 +70,9 @@ class NormalScores:
         curves = {label: Curve.learn(X[own]) for label, own in rows.items() if len(own) >= _FEWEST_RUNS}
         if small := rows.keys() - curves.keys():
             centred = np.empty_like(X)
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a feature may be all NaN
+            with warnings.catch_warnings(
+                action="ignore", category=RuntimeWarning
+            ):  # a feature may be all NaN
                 centres = {label: np.nanmedian(X[own], axis=0) for label, own in rows.items()}
             for label, own in rows.items():
                 centred[own] = X[own] - centres[label]
@@ -73,7 +82,9 @@ class NormalScores:
 
     def of(self, features: Ints) -> Self:
         """The scores of some features only."""
-        return type(self)({label: Curve(c.marks, c.quantiles[:, features]) for label, c in self.curves.items()})
+        return type(self)(
+            {label: Curve(c.marks, c.quantiles[:, features]) for label, c in self.curves.items()}
+        )
 
     def __call__(self, X: Floats, regime: Ints) -> tuple[Floats, Floats]:
         """As `Curve` gives them, except that a broken reading has no score."""
@@ -84,3 +95,10 @@ class NormalScores:
         inner[np.abs(beyond) > BROKEN] = np.nan
         # Rounded, so that a change of units leaves them identical.
         return inner.round(6, out=inner), beyond.round(6, out=beyond)
+
+    def straight(self, X: Floats, regime: Ints) -> Floats:
+        scores = np.full_like(X, np.nan)
+        for label, rows in members(regime).items():
+            if label in self.curves:
+                scores[rows] = self.curves[label].straight(X[rows])
+        return scores.round(6)

@@ -22,7 +22,7 @@ class Signals:
     """Row-aligned inputs of the kernels and the trees."""
 
     layers: Floats  # (wafers, layers, features): own scores, then any smoothed ones, nearest first
-    beyond: Floats  # how far each reading lies outside experience
+    straight: Floats  # own scores, with their tails not drawn in
     rhythm: Floats
     wear: Floats
     cycle: Ints  # for each counter, which life of its part
@@ -32,6 +32,11 @@ class Signals:
     context: Ints
     regime: Ints
     lot: Ints
+
+    @property
+    def surroundings(self) -> Floats:
+        """The scores of the runs around each wafer; 0 without process-order edges."""
+        return self.layers[:, 2] if self.layers.shape[1] > 2 else np.zeros_like(self.straight)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -63,7 +68,9 @@ class Preparation:
             wafers, rows = wafers[rows], np.arange(len(rows))
         time = wafers.time / (self.gap or 1)
         by_tool, by_regime = Chain(time, wafers.tool), Chain(time, wafers.regime)
-        own, beyond = self.scores.of(self.features)(wafers.X[:, self.features], wafers.regime)
+        scores, X = self.scores.of(self.features), wafers.X[:, self.features]
+        own, _ = scores(X, wafers.regime)
+        straight = np.where(np.isnan(own[rows]), np.nan, scores.straight(X[rows], wafers.regime[rows]))
         wear = self.counters.wear(wafers.X)
         # Without the graph, a reset would be seen through the other wafers that are being estimated.
         resets = is_reset(by_tool.steps(wear)) & self.has_graph
@@ -80,13 +87,13 @@ class Preparation:
             anchors = own[by_regime.order[evenly(len(own), _ANCHORS)]]
             graph = SimilarityGraph(anchors, width=np.sqrt(anchors.var(axis=0).sum()) or 1.0)
             layers.append(neighbour_mean(graph.edges(own[rows]), anchors, 0.0))
-        overhauls = by_tool.stretches(resets[:, self.counters.is_long_lived].sum(axis=1, keepdims=True))
+        overhauls = by_tool.stretches(resets @ self.counters.is_long_lived[:, None])
         return Signals(
             layers=np.stack(layers, axis=1),
-            beyond=np.nan_to_num(beyond[rows]),
+            straight=np.where(np.isnan(straight), layers[0], straight),
             rhythm=rhythm[rows],
             wear=wear[rows],
-            cycle=by_tool.stretches(resets * 1.0)[rows],
+            cycle=by_tool.stretches(resets)[rows],
             era=combine(wafers.era, overhauls[:, 0])[rows],
             time=time[rows],
             tool=wafers.tool[rows],
@@ -102,6 +109,8 @@ def _filled(values: Floats, chain: Chain) -> Floats:
     gappy = np.flatnonzero(is_missing.any(axis=0))
     values = np.where(is_missing, 0.0, values)
     if len(gappy):
-        total, weight = np.hsplit(chain.total(np.hstack([values[:, gappy], ~is_missing[:, gappy]]), _SCALES[1]), 2)
+        total, weight = np.hsplit(
+            chain.total(np.hstack([values[:, gappy], ~is_missing[:, gappy]]), _SCALES[1]), 2
+        )
         values[:, gappy] += is_missing[:, gappy] * total / (weight + 1e-6)
     return values

@@ -26,8 +26,12 @@ class Wafers:
     @classmethod
     def of(cls, X: Floats, time: ArrayLike | None = None, **labels: ArrayLike | None) -> Self:
         """Wrap `X`. A label that is left out is the same for all wafers, except `name`: the row number."""
-        given = {"name": np.arange(len(X))} | {key: value for key, value in labels.items() if value is not None}
-        codes = {key: code(given.get(key, np.zeros(len(X)))) for key in ("name", "tool", "context", "lot", "era")}
+        given = {"name": np.arange(len(X))} | {
+            key: value for key, value in labels.items() if value is not None
+        }
+        codes = {
+            key: code(given.get(key, np.zeros(len(X)))) for key in ("name", "tool", "context", "lot", "era")
+        }
         moments = np.asarray(np.zeros(len(X)) if time is None else time)
         if moments.dtype.kind == "M":
             moments = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -49,6 +53,14 @@ class Wafers:
     def __add__(self, other: Self) -> Self:
         pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
         return type(self)(*map(np.concatenate, pairs))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the features are."""
+
+    sensor: Ints  # a code for the sensor behind each
+    is_level: Mask  # whether it is the sensor's typical reading, rather than a spread, a count or an extreme
 
 
 def code(labels: ArrayLike) -> Ints:

@@ -30,7 +30,9 @@ class Counters:
         moves = np.maximum(rises + falls, 1)
         lean = np.abs(rises - falls) / moves
         # Noise rises as often as it falls, to within a standard deviation of 1 / sqrt(3 * moves).
-        candidates = np.flatnonzero((lean > np.maximum(0.5, 2 / np.sqrt(moves))) & (moves > 0.3 * len(wafers)))
+        candidates = np.flatnonzero(
+            (lean > np.maximum(0.5, 2 / np.sqrt(moves))) & (moves > 0.3 * len(wafers))
+        )
         X = wafers.X[:, candidates]
         low, middle, high = np.nanquantile(X, [0.05, 0.5, 0.95], axis=0) if X.size else np.zeros((3, 0))
         span = np.where(high > low, high - low, 1) * np.sign(rises - falls)[candidates]
@@ -38,7 +40,9 @@ class Counters:
 
         chosen: list[int] = []
         for column in np.lexsort((wear.std(axis=0).round(9), -np.abs(rises - falls)[candidates])):
-            is_new = sensors[candidates[column]] not in sensors[candidates[chosen]] and all(abs(np.corrcoef(wear[:, column], wear[:, other])[0, 1]) < 0.98 for other in chosen)
+            is_new = sensors[candidates[column]] not in sensors[candidates[chosen]] and all(
+                abs(np.corrcoef(wear[:, column], wear[:, other])[0, 1]) < 0.98 for other in chosen
+            )
             if is_new and wear[:, column].std() > 0 and len(chosen) < _MOST_COUNTERS:
                 chosen.append(int(column))
         columns, span = candidates[chosen], span[chosen]
