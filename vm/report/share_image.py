@@ -1,0 +1,26 @@
+"""The error against the share of wafers measured, as a PNG."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+_STYLES = {"vm": ("#1f5fbf", "o-"), "baseline": ("#d9822b", "s--"), "xgboost": ("#777777", "^:")}
+
+
+def write_share_image(curves: dict[str, pd.DataFrame], path: Path) -> None:
+    """One panel for each target's curve, which has a row per share and a column per method."""
+    figure = Figure(figsize=(7, 4 * len(curves)), layout="constrained")
+    for axes, (target, curve) in zip(
+        figure.subplots(len(curves), squeeze=False)[:, 0], curves.items(), strict=True
+    ):
+        for method, (colour, line) in _STYLES.items():
+            axes.plot(curve.index, curve[method], line, color=colour, label=method)
+        axes.set(xscale="log", xlabel="Share of wafers measured", ylabel="MSE on hidden wafers")
+        axes.set_ylim(0, 1.1 * curve.max(axis=None) or 1)
+        axes.set_xticks(curve.index, [f"{share:.1%}" for share in curve.index])
+        axes.set_title(target, parse_math=False)
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+        axes.legend()
+    figure.savefig(path, dpi=110, format="png")
