@@ -1,5 +1,6 @@
 """The `vm` command: it parses, calls and prints. Each command imports what it needs, so help is instant."""
 
+import gc
 import logging
 
 import typer
@@ -24,6 +25,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # the libraries create many objects on import, and none of them is garbage
     logging.getLogger("vm").addHandler(logging.lastResort or logging.NullHandler())
     try:
         app()

@@ -98,6 +98,7 @@ Statistics = Mapping[str, Callable[[Block], Floats]]
 
 TRACE: Statistics = {
     "mean": lambda block: block.median + block.total / block.count,
+    "sum": lambda block: block.median * block.count + block.total,  # the dose that the wafer received
     "std": _std,
     "min": lambda block: block.ordered[..., 0],
     "max": lambda block: block.ranked(block.count - 1),

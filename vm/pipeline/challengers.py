@@ -24,6 +24,7 @@ class Standardised:
 
     fitted: Fitted
     levels: Levels
+    rows: Ints  # the wafers that are learned from
     X: Floats
     y: Floats
     views: list[Ints]
@@ -34,7 +35,7 @@ class Standardised:
         rows = np.union1d(measured, unmeasured[evenly(len(unmeasured), _MOST_UNMEASURED)])
         levels, X = Levels.learn(y[measured], wafers.regime[measured]), _scores(fitted, wafers[rows])
         views = find_views(X, sensors_of(fitted.columns).tolist(), 3)
-        return cls(fitted, levels, X, levels.standardise(y[rows], wafers.regime[rows]), views)
+        return cls(fitted, levels, rows, X, levels.standardise(y[rows], wafers.regime[rows]), views)
 
     def learn(self, method: str) -> BaseEstimator:
         from vm.learn.classic import REGRESSORS  # the default path does not load them
@@ -60,7 +61,7 @@ def check_method(method: str) -> None:
 def served_instead(
     method: str, fitted: Fitted, wafers: Wafers, y: Floats, rows: Ints, answer: Answer
 ) -> Floats:
-    """The estimates of the configured method. A challenger is fitted afresh, and never on the run it estimates."""
+    """The estimates of the configured method. A challenger is fitted afresh, blind to its runs."""
     if method in ("vm", "baseline"):
         return answer.estimate if method == "vm" else answer.baseline
     estimate, is_measured = np.empty(len(rows)), ~np.isnan(y[rows])

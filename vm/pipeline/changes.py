@@ -11,7 +11,8 @@ from vm.pipeline.fitting import Fitted, sensors_of
 from vm.schemas.names import SEPARATOR
 
 # The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.
-_SLACK, _ALARM, _CAP = 0.75, 3.75, 3.0
+_SLACK, _ALARM, _CAP = 0.5, 4.5, 3.5
+_BENEFIT_OF_DOUBT = 20  # errors
 
 Change = tuple[str, str, str, pd.Timestamp]  # kind, tool, subject, happened_at
 
@@ -47,8 +48,9 @@ def shifts(runs: pd.DataFrame, surprises: Floats, target: str, known: pd.DataFra
     """
     found = []
     charted = runs[~np.isnan(surprises)]
-    # Errors larger than the model expects, but on both sides, are no shift.
-    scale = max(1.0, 1.4826 * np.nanmedian(np.abs(surprises))) if len(charted) else 1.0
+    # A model that always errs more than it expects has not shifted. It takes many errors to show that.
+    sizes = 1.4826 * np.abs(surprises[charted.index])
+    scale = max(1.0, float(np.median(np.concatenate([sizes, np.ones(_BENEFIT_OF_DOUBT)]))))
     for tool, own in charted.groupby("tool"):
         # Estimates made before a shift was noticed still show it.
         noticed = known.loc[known["tool"] == tool, "noticed_at"]
@@ -71,8 +73,9 @@ def cusum_onset(errors: Floats) -> int | None:
 
 def eras(runs: pd.DataFrame, changes: list[Change]) -> Ints:
     """For each run, the position in `changes` of the last one on its tool; -1 before the first."""
-    era = np.full(len(runs), -1)
+    era, by_tool = np.full(len(runs), -1), runs.groupby("tool").indices
     for number in sorted(range(len(changes)), key=lambda number: changes[number][3]):
         _, tool, _, happened_at = changes[number]
-        era[(runs["tool"] == tool) & (runs["started_at"] >= happened_at)] = number
+        rows = by_tool.get(tool, era[:0])
+        era[rows[rows >= runs["started_at"].searchsorted(happened_at)]] = number
     return era

@@ -202,9 +202,8 @@ class Advancer:
     def _stage_screening(self, known: Known, seen: pd.DataFrame, judged: list[pd.DataFrame]) -> None:
         verdicts = pd.concat([seen, *judged]).drop_duplicates("measurement_id", keep="last")
         reason = known.measurements["measurement_id"].map(verdicts.set_index("measurement_id")["reason"])
-        rows = SCREENING.validate(
-            known.measurements.assign(reason=reason.fillna(""))[list(SCREENING.columns)]
-        )
+        rows = known.measurements.assign(reason=reason.fillna(""))[list(SCREENING.columns)]
+        rows = rows.astype("str").reset_index(drop=True)
         if not rows.equals(seen):
             was_gross = seen.loc[seen["reason"] != "", "measurement_id"]
             self.tally.gross += int(((rows["reason"] != "") & ~rows["measurement_id"].isin(was_gross)).sum())

@@ -1,6 +1,6 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,12 @@ def estimate_target(task: Task) -> Result:
     changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
     era = breaks.eras(runs, changes)
 
-    fitted = task.fitted
-    if fitted is None or new_shifts or fitted.is_due(config, as_wafers(window, [], era), y, task.cutoff):
+    fitted, wafers = task.fitted, as_wafers(window, [], era)
+    if fitted is None or new_shifts or fitted.is_due(config, wafers, y, task.cutoff):
         fitted = Fitted.learn(config, window, task.target, y, task.cutoff, era)
-    wafers = as_wafers(window, fitted.columns, era)
-    changes += breaks.counter_resets(runs, wafers, fitted)
+    wafers = replace(wafers, X=window.matrix(fitted.columns))
+    noted = {(tool, at) for _, tool, _, at in changes}
+    changes += [reset for reset in breaks.counter_resets(runs, wafers, fitted) if reset[1::2] not in noted]
 
     rows = np.union1d(task.asked, measured)
     answer = fitted.model.answer(wafers, y, rows)
@@ -96,6 +97,7 @@ def estimate_target(task: Task) -> Result:
         {
             "estimate": estimate,
             "baseline": answer.baseline[asked],
+            "graph": answer.graph[asked],  # for the ablation; it is not stored
             "lower": estimate - half_width,
             "upper": estimate + half_width,
             "spread": spread,

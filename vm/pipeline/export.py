@@ -48,9 +48,7 @@ def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) ->
 
 def write_table(rows: pd.DataFrame, path: Path, config: Config) -> None:
     """Write Parquet or CSV, as the name says. The file appears whole or not at all."""
-    if path.suffix.lower() not in (".parquet", ".csv"):
-        raise VmError(f"{path}: the name must end in .parquet or .csv.")
-    check_destination(path, config)
+    check_table_destination(path, config)
     temporary = path.with_name(f".{path.name}")
     if path.suffix.lower() == ".csv":
         texts = {
@@ -61,6 +59,12 @@ def write_table(rows: pd.DataFrame, path: Path, config: Config) -> None:
     else:
         rows.to_parquet(temporary, index=False)
     temporary.replace(path)
+
+
+def check_table_destination(path: Path, config: Config) -> None:
+    if path.suffix.lower() not in (".parquet", ".csv"):
+        raise VmError(f"{path}: the name must end in .parquet or .csv.")
+    check_destination(path, config)
 
 
 def check_destination(path: Path, config: Config) -> None:

@@ -13,7 +13,7 @@ from vm.config import Config
 from vm.errors import ConfigError
 from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.model import PARTS, Model
-from vm.learn.wafers import Wafers, code
+from vm.learn.wafers import Columns, Wafers, code
 from vm.pipeline.window import Window
 from vm.schemas.names import Feature
 
@@ -42,7 +42,10 @@ class Fitted:
     ) -> Self:
         columns = informative_columns(window)
         wafers, is_measured = as_wafers(window, columns, era), ~np.isnan(y)
-        model = Model.learn(wafers, y, code(sensors_of(columns)), configured_views(config, columns))
+        is_level = np.array([Feature.parse(name).statistic in ("active_median", "value") for name in columns])
+        model = Model.learn(
+            wafers, y, Columns(code(sensors_of(columns)), is_level), configured_views(config, columns)
+        )
         identity = [target, cutoff.isoformat(), str(window.runs["started_at"].iloc[0]), settings_of(config)]
         digest = hashlib.sha256(json.dumps(identity).encode() + y.tobytes()).hexdigest()[:8]
         return cls(

@@ -34,7 +34,7 @@ class Series:
     @classmethod
     def by_precedence(cls, store: Store) -> list[Self]:
         """The live series, then the backfills from newest to oldest."""
-        return sorted(cls.all(store)[::-1], key=lambda series: series.name != LIVE)
+        return sorted(cls.all(store), key=lambda series: series.name == LIVE)[::-1]
 
     @property
     def reached(self) -> pd.Timestamp | None:

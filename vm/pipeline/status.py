@@ -101,7 +101,7 @@ def _stale_feed(config: Config, newest: pd.Timestamp | None, now: pd.Timestamp) 
 
 
 def _quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timestamp) -> list[Alert]:
-    """A refused file, or entries for more than a twentieth of the day's runs and thrice the week before's rate."""
+    """A refused file, or entries for a twentieth of the day's runs and at thrice last week's rate."""
     age = now - quarantine["found_at"]
     today, before = quarantine[age <= _DAY], quarantine[(age > _DAY) & (age <= _DAY + _RECENT)]
     usual = max(

@@ -114,7 +114,7 @@ class Trust:
 
 def _naming(fault: str, severity: Floats, sensors: np.ndarray) -> Doubt:
     """The wafers with a `severity` above 1, each with its worst sensors."""
-    who = (severity > 1).any(axis=1)
+    who = np.asarray((severity > 1).any(axis=1))
     reasons = []
     for own in severity[who]:
         faulty = np.flatnonzero(own > 1)

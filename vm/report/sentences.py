@@ -42,8 +42,8 @@ def versus(gain: Gain) -> str:
     winner = "the estimate wins" if gain.share > 0 else "the baseline wins"
     interval = "too few to tell" if isnan(gain.low) else f"95% interval {gain.low:+.0%} to {gain.high:+.0%}"
     return (
-        f"{winner}: MSE {gain.estimate_mse:.4g} against the baseline's {gain.baseline_mse:.4g} on {gain.count:,} "
-        f"measurements, a gain of {gain.share:+.1%} ({interval}: {gain.verdict})"
+        f"{winner}: MSE {gain.estimate_mse:.4g} against the baseline's {gain.baseline_mse:.4g} "
+        f"on {gain.count:,} measurements, a gain of {gain.share:+.1%} ({interval}: {gain.verdict})"
     )
 
 

@@ -1,5 +1,6 @@
 """One definition per table gives its contract, its Parquet schema and its place in the store."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,8 +21,7 @@ def one_of(*values: str) -> pa.Check:
 
 
 def finite() -> pa.Check:
-    limit = float("inf")
-    return pa.Check.in_range(-limit, limit, include_min=False, include_max=False, n_failure_cases=10)
+    return pa.Check.in_range(-sys.float_info.max, sys.float_info.max, n_failure_cases=10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,10 @@ class Table:
         return {name: "str" if "str" in str(c.dtype) else str(c.dtype) for name, c in self.columns.items()}
 
     def empty(self) -> pd.DataFrame:
+        return self._empty.copy(deep=False)
+
+    @cached_property
+    def _empty(self) -> pd.DataFrame:
         return pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in self.dtypes.items()})
 
     def validate(self, rows: pd.DataFrame) -> pd.DataFrame:

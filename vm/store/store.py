@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -173,7 +174,7 @@ class Store:
             yield _part_name(folder, "all"), rows
             return
         at = rows[table.week_of].dt
-        for monday, part in rows.groupby(at.normalize() - pd.to_timedelta(at.weekday, unit="D")):
+        for monday, part in rows.groupby(at.normalize() - pd.to_timedelta(at.day_of_week, unit="D")):
             yield _part_name(folder, _monday(monday)), part
 
     def _without(self, table: Table, part: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -183,11 +184,11 @@ class Store:
         return old[~pd.MultiIndex.from_frame(old[key]).isin(pd.MultiIndex.from_frame(rows[key]))]
 
     def _sweep(self) -> None:
-        """Remove what an interrupted commit left. It lies only in the folders that the store made."""
+        """Remove what an interrupted commit left: files numbered for that commit, or replaced by it."""
         assert self.root is not None
         current = {self.root / file for file in self._files.values()}
         for path in (self.root / "data").rglob("*"):
-            if path.is_file() and path not in current:
+            if path not in current and re.fullmatch(r"\.?[\w-]+\.\d+\.(parquet|npz)", path.name):
                 path.unlink()
 
 
