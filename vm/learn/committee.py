@@ -19,6 +19,7 @@ from vm.learn.wafers import Columns, Wafers
 
 _FOLDS = 4
 _SLOPE_SAMPLE = 600
+_MANY = 600  # wafers
 
 _Result = TypeVar("_Result")
 
@@ -31,6 +32,7 @@ class Opinion(NamedTuple):
     spread: Floats
     excursion: Floats  # to be added for readings beyond experience, where the other two level off
     effects: Floats  # (wafers, features): roughly what each of the committee's features adds
+    oddness: Floats
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,16 @@ class Committee:
             mean, spread = member.process.estimate(known, values, wanted, twins)
             return np.array([mean, member.tree_estimates(wanted), spread])
 
-        answers = np.array(_each(answer, len(self.members)))
+        # On small arrays, threads only fight over the interpreter.
+        count = len(self.members)
+        answers = np.array(_each(answer, count) if len(asked) > _MANY else list(map(answer, range(count))))
         smoothed, trees, spread = np.einsum("mkw,mw->kw", answers, votes / votes.sum(axis=0))
         scale = self.members[0].process.levels.scale(wanted.regime)
         excursions = scale[:, None] * self.slopes.excursions(wanted, spread / scale)
         effects = scale[:, None] * self.slopes.effects(wanted) + excursions
-        return Opinion(smoothed, trees, spread, excursions.sum(axis=1), effects)
+        return Opinion(
+            smoothed, trees, spread, excursions.sum(axis=1), effects, (wanted.layers[:, 0] ** 2).mean(axis=1)
+        )
 
     def doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> Floats:
         """The covariance of what the asked wafers would measure, given the measurements so far."""

@@ -41,6 +41,10 @@ class Answer(NamedTuple):
     graph: Floats  # the graph's part alone
     spread: Floats  # the standard deviation that the model expects of its error
     effects: Floats  # (wafers, Model.features)
+    oddness: Floats  # the mean square of those features' scores
+
+    def of(self, rows: Ints) -> "Answer":
+        return Answer(*(column[rows] for column in self))
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Model:
         baseline = _pair(theirs, self.excursion_shares[1]) @ self.baseline_weights
         parts = np.column_stack([_pair(ours, self.excursion_shares[0]), baseline])
         spread = np.hypot(ours.spread, ours.excursion / 2)
-        return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects)
+        return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects, ours.oddness)
 
 
 def _excursion_share(opinion: Opinion, truth: Floats, within: float) -> float:

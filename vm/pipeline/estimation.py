@@ -13,11 +13,12 @@ from vm.learn.wafers import Wafers, code
 from vm.pipeline import changes as breaks
 from vm.pipeline.challengers import served_instead
 from vm.pipeline.fitting import Fitted, as_wafers
-from vm.pipeline.intervals import Calibration
+from vm.pipeline.intervals import RECENT, Calibration
 from vm.pipeline.sampling import choose
 from vm.pipeline.screening import screen
 from vm.pipeline.trust import Trust
 from vm.pipeline.window import Window
+from vm.schemas.results import CHANGES
 
 _CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
 _BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
@@ -50,19 +51,14 @@ class Result:
 def estimate_target(task: Task) -> Result:
     config, window, runs = task.config, task.window, task.window.runs
     screened = screen(window, task.target)
-    y = usable_values(screened, len(runs))
-    was_measured = np.isin(task.asked, screened["row"])
-    measured = np.flatnonzero(~np.isnan(y))
-    if len(measured) < FEWEST_MEASUREMENTS or not window.columns:
+    y, was_measured = usable_values(screened, len(runs)), np.isin(task.asked, screened["row"])
+    if np.count_nonzero(~np.isnan(y)) < FEWEST_MEASUREMENTS or not window.columns:
         return Result(_fallback(window, y, task.asked).assign(was_measured=was_measured), screened)
 
-    forecasts = task.forecasts.reindex(runs["run_id"].iloc[measured])
-    surprises = np.full(len(y), np.nan)
-    surprises[measured] = (y[measured] - forecasts["estimate"]) / forecasts["spread"]
+    forecasts = task.forecasts.reindex(runs["run_id"])
+    surprises = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
     new_shifts = breaks.shifts(runs, surprises, task.target, task.shifts)
-    old_shifts = list(
-        task.shifts[["kind", "tool", "subject", "happened_at"]].itertuples(index=False, name=None)
-    )
+    old_shifts = task.shifts[list(CHANGES.key)].itertuples(index=False, name=None)
     changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
     era = breaks.eras(runs, changes)
 
@@ -73,46 +69,49 @@ def estimate_target(task: Task) -> Result:
     noted = {(tool, at) for _, tool, _, at in changes}
     changes += [reset for reset in breaks.counter_resets(runs, wafers, fitted) if reset[1::2] not in noted]
 
+    trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes)
+    estimates = _estimates(task, trust, y, surprises).assign(was_measured=was_measured)
+    record = None if fitted is task.fitted else fitted.record(window, wafers, y) | {"target": task.target}
+    return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
+
+
+def _estimates(task: Task, trust: Trust, y: Floats, surprises: Floats) -> pd.DataFrame:
+    fitted, wafers, settings = trust.fitted, trust.wafers, task.config.model
+    measured = np.flatnonzero(~np.isnan(y))
     rows = np.union1d(task.asked, measured)
     answer = fitted.model.answer(wafers, y, rows)
-    estimate = served_instead(config.model.method, fitted, wafers, y, rows, answer)
-    asked, held_out = np.searchsorted(rows, task.asked), np.searchsorted(rows, measured)
-    errors = (y[measured] - estimate[held_out]) / answer.spread[held_out]
-    # A first estimate's error is the truest there is. Bulk history has none, and no need to forget.
-    is_forecast = ~np.isnan(surprises[measured])
-    calibration = Calibration(np.where(is_forecast, surprises[measured], errors), bool(is_forecast.any()))
+    answer = answer._replace(estimate=served_instead(settings.method, fitted, wafers, y, rows, answer))
+    asked, held_out = (answer.of(np.searchsorted(rows, own)) for own in (task.asked, measured))
 
-    estimate, spread = estimate[asked], answer.spread[asked]
-    half_width = calibration.stretch(config.model.coverage) * spread
-    scale = fitted.model.semi_supervised.members[0].process.levels.scale(wafers.regime[rows])
-    relative = answer.spread / scale
-    reasons = Trust(fitted, runs, wafers, ~np.isnan(y), changes).reasons(
-        task.asked, relative[asked], float(np.median(relative[held_out]))
+    # A first estimate's error is the truest there is, unless it stems from a much younger model.
+    is_forecast = ~np.isnan(surprises[measured]) & (np.arange(len(measured)) >= len(measured) / 2)
+    errors = np.where(is_forecast, surprises[measured], (y[measured] - held_out.estimate) / held_out.spread)
+    recent = slice(-RECENT if is_forecast.any() else None, None)
+    calibration = Calibration.learn(errors[recent], wafers.regime[measured][recent])
+    widened, stretch = (
+        calibration.widened(asked.spread, wafers.regime[task.asked]),
+        calibration.stretch(settings.coverage),
     )
-    spec, has_interval = config.specs.get(task.target), not np.isnan(half_width).any()
-    if not has_interval:
-        lack = f"too few measurements ({len(measured)}) for a {config.model.coverage:.0%} interval"
-        reasons = ["; ".join(filter(None, [lack, reason])) for reason in reasons]
-    estimates = pd.DataFrame(
+
+    reasons, spec = trust.reasons(task.asked, asked, held_out), task.config.specs.get(task.target)
+    if np.isnan(stretch):
+        lack = f"too few measurements ({len(measured)}) for a {settings.coverage:.0%} interval"
+        reasons, spec = ["; ".join(filter(None, [lack, reason])) for reason in reasons], None
+    return pd.DataFrame(
         {
-            "estimate": estimate,
-            "baseline": answer.baseline[asked],
-            "graph": answer.graph[asked],  # for the ablation; it is not stored
-            "lower": estimate - half_width,
-            "upper": estimate + half_width,
-            "spread": spread,
-            "out_of_spec": calibration.out_of_spec(estimate, spread, spec)
-            if spec and has_interval
-            else np.nan,
+            "estimate": asked.estimate,
+            "baseline": asked.baseline,
+            "graph": asked.graph,  # for the ablation; it is not stored
+            "lower": asked.estimate - stretch * widened,
+            "upper": asked.estimate + stretch * widened,
+            "spread": asked.spread,
+            "out_of_spec": calibration.out_of_spec(asked.estimate, widened, spec) if spec else np.nan,
             "trust": ["low" if reason else "ok" for reason in reasons],
             "reason": reasons,
-            "drivers": _drivers(fitted.by_sensor(answer.effects[asked])),
-            "was_measured": was_measured,
+            "drivers": _drivers(fitted.by_sensor(asked.effects)),
             "model": fitted.name,
         }
     )
-    record = None if fitted is task.fitted else fitted.record(window, wafers, y) | {"target": task.target}
-    return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
 
 
 def usable_values(screened: pd.DataFrame, runs: int) -> Floats:

@@ -64,5 +64,6 @@ def gross(store: Store) -> pd.DataFrame:
 
 
 def forecasts(first_estimates: pd.DataFrame) -> pd.DataFrame:
-    """The first estimates whose measurement came afterwards. Live error is theirs."""
-    return first_estimates[~first_estimates["was_measured"]].dropna(subset=["measured", "estimate"])
+    """The first estimates whose measurement came afterwards, fallbacks aside. Live error is theirs."""
+    is_forecast = ~first_estimates["was_measured"] & (first_estimates["model"] != "")
+    return first_estimates[is_forecast].dropna(subset="measured")

@@ -27,11 +27,12 @@ def screen(window: Window, target: str) -> pd.DataFrame:
         regime = window.regime[rows]
         norm, distance = _distances(values, regime)
         is_suspect = (np.abs(distance) > _SUSPECT) & (own["decision"] != "release").to_numpy()
-        for i in np.flatnonzero(is_suspect):
-            peers = np.flatnonzero(regime == regime[i])
-            if _neighbours_agree(distance[peers], int(np.searchsorted(peers, i))):
-                continue
-            if not _sensors_agree(window, rows[i], distance[i], rows[~is_suspect], distance[~is_suspect]):
+        lonely = [i for i in np.flatnonzero(is_suspect) if not _neighbours_agree(distance, regime, i)]
+        alarm = np.zeros(len(own))
+        if any(abs(distance[i]) <= _ABSURD for i in lonely) and np.count_nonzero(~is_suspect) >= 3:
+            alarm = _sensor_alarm(window, rows, np.where(is_suspect, 0, distance))
+        for i in lonely:
+            if abs(distance[i]) > _ABSURD or alarm[i] < max(3, abs(distance[i]) / 8):
                 reasons[i] = (
                     f"Gross: {values[i]:.6g} lies {abs(distance[i]):,.0f} standard deviations from the usual "
                     f"{norm[i]:.6g}, and neither the sensors nor the neighbouring measurements bear it out. "
@@ -76,26 +77,24 @@ def _robust_scale(deviation: np.ndarray, norm: np.ndarray) -> float:
     return float(1.4826 * np.median(deviation) or 0.05 * np.abs(norm).max() or deviation.max() or 1)
 
 
-def _neighbours_agree(distances: np.ndarray, place: int) -> bool:
-    ratio = distances / distances[place]
-    stretch = np.cumsum(~((ratio > 1 / 3) & (ratio < 3)))
-    streak = np.count_nonzero(stretch == stretch[place]) - (stretch[place] > 0)
-    return bool(streak >= (_LASTING if abs(distances[place]) > _ABSURD else 2))
+def _neighbours_agree(distance: np.ndarray, regime: np.ndarray, suspect: int) -> bool:
+    peers = np.flatnonzero(regime == regime[suspect])
+    ratio, place = distance[peers] / distance[suspect], np.searchsorted(peers, suspect)
+    is_alike = (ratio > 1 / 3) & (ratio < 3)
+    stretch = np.cumsum(~is_alike)
+    streak = np.count_nonzero(is_alike & (stretch == stretch[place]))
+    return bool(streak >= (_LASTING if abs(distance[suspect]) > _ABSURD else 2))
 
 
-def _sensors_agree(
-    window: Window, row: int, distance: float, rows: np.ndarray, distances: np.ndarray
-) -> bool:
-    """Whether a sensor that follows the target was itself far out, and far enough to explain the value."""
-    if abs(distance) > _ABSURD or len(rows) < 3:
-        return False
-    scores = np.zeros_like(window.X)
+def _sensor_alarm(window: Window, rows: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """For each measured run, how far out the features that follow the target were."""
+    scores = np.zeros((len(rows), window.X.shape[1]))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # constant or missing features
-        for label in np.unique(window.regime[[row, *rows]]):
-            own = window.regime == label
-            low, middle, high = np.nanquantile(window.X[own], [0.159, 0.5, 0.841], axis=0)
-            scores[own] = np.nan_to_num(2 * (window.X[own] - middle) / (high - low), posinf=0, neginf=0)
-    seen = scores[rows].clip(-3, 3)
-    closeness = np.abs(distances.clip(-3, 3) @ seen) / np.maximum(np.linalg.norm(seen, axis=0), 1e-9)
+        for label in np.unique(window.regime[rows]):
+            own = window.regime[rows] == label
+            low, middle, high = np.nanquantile(window.X[window.regime == label], [0.159, 0.5, 0.841], axis=0)
+            scores[own] = np.nan_to_num(2 * (window.X[rows[own]] - middle) / (high - low), posinf=0, neginf=0)
+    seen = scores.clip(-3, 3)
+    closeness = np.abs(distance.clip(-3, 3) @ seen) / np.maximum(np.linalg.norm(seen, axis=0), 1e-9)
     witnesses = np.argsort(-closeness.round(6), kind="stable")[:_WITNESSES]
-    return bool((np.abs(scores[row, witnesses]) >= max(3, abs(distance) / 8)).any())
+    return np.asarray(np.abs(scores[:, witnesses]).max(axis=1, initial=0))

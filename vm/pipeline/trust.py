@@ -8,16 +8,19 @@ import pandas as pd
 
 from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.chain import Chain
+from vm.learn.model import Answer
 from vm.learn.scores import BROKEN
 from vm.learn.wafers import Wafers, members
 from vm.pipeline.changes import Change, eras
 from vm.pipeline.fitting import Fitted, sensors_of
 from vm.schemas.names import Feature
 
-_FAR = 3.0  # scores beyond the outermost usual readings, which lie at up to 3
+_FAR = 4.0  # scores beyond the outermost usual readings, which lie at up to 3
 _FEWEST_IN_REGIME = 3
 _OVERDUE = 8  # times the usual number of runs between measurements
-_UNSURE = 1.6  # times the spread of the measured wafers
+_UNUSUAL = 2.3  # standard deviations of the logarithm of the distance from the usual wafer
+_DISPUTED = 2.6  # times the usual difference between graph and baseline
+_UNSURE = 1.4  # times the spread of the measured wafers
 _STUCK = 12  # runs with the very same reading
 _TO_RECOVER = {"maintenance": 1, "counter-reset": 1, "shift": 5}  # measurements
 _CAUSES = {"maintenance": "maintenance", "counter-reset": "{} was reset", "shift": "a lasting shift in {}"}
@@ -35,12 +38,12 @@ class Trust:
     is_measured: Mask
     changes: list[Change]
 
-    def reasons(self, asked: Ints, spread: Floats, usual_spread: float) -> list[str]:
-        """For each asked wafer, its reasons in one text; empty if there is none."""
+    def reasons(self, asked: Ints, answer: Answer, held_out: Answer) -> list[str]:
+        """For each asked wafer, its reasons in one text. `held_out` is the answer for the measured."""
         found: list[list[str]] = [[] for _ in asked]
         doubts = [*self._sensors(asked), *self._experience(asked), *self._breaks(asked)]
         is_explained = np.any([who for who, _ in doubts], axis=0)
-        doubts.append(((spread > _UNSURE * usual_spread) & ~is_explained, "unlike the measured wafers"))
+        doubts += [(who & ~is_explained, why) for who, why in self._model(asked, answer, held_out)]
         for who, why in doubts:
             rows = np.flatnonzero(who)
             for row, reason in zip(rows, [why] * len(rows) if isinstance(why, str) else why, strict=True):
@@ -94,7 +97,7 @@ class Trust:
                 nearest = np.minimum(
                     np.abs(places[after] - here), np.abs(places[np.maximum(after - 1, 0)] - here)
                 )
-                # Twice the median, about, is the mean; and the median is not moved by the long wait itself.
+                # About the mean wait, but not moved by the long wait itself.
                 usual = 1.5 * np.median(np.diff(places, prepend=-1))
                 is_overdue[rows] = nearest > max(_OVERDUE * usual, 50)
         yield is_overdue[asked], "too long since a measurement on this tool"
@@ -107,6 +110,22 @@ class Trust:
                 kind, _, subject, _ = self.changes[number]
                 is_early = (era[asked] == number) & (since < _TO_RECOVER[kind])
                 yield is_early, f"too few measurements since {_CAUSES[kind].format(subject)}"
+
+    def _model(self, asked: Ints, answer: Answer, held_out: Answer) -> Iterator[Doubt]:
+        """The model's own signs of unease, which name no cause."""
+        scale = self.fitted.model.semi_supervised.members[0].process.levels.scale(self.wafers.regime)
+        own, usual = scale[asked], scale[self.is_measured]
+        yield answer.spread / own > _UNSURE * np.median(held_out.spread / usual), "unlike the measured wafers"
+
+        oddness = np.log(held_out.oddness + 1e-9)
+        is_odd = np.log(answer.oddness + 1e-9) > oddness.mean() + _UNUSUAL * max(oddness.std(), 0.1)
+        yield is_odd, "many sensors are unusual at once"
+
+        typical = np.sqrt(np.mean(((held_out.graph - held_out.baseline) / usual) ** 2))
+        is_split = np.abs(answer.graph - answer.baseline) > np.maximum(
+            _DISPUTED * typical * own, answer.spread / 2
+        )
+        yield is_split, "the graph and the baseline disagree"
 
     def _others_measured(self, group: Ints) -> Ints:
         return np.asarray(pd.Series(self.is_measured).groupby(group).transform("sum") - self.is_measured)
