@@ -4,15 +4,14 @@ python benchmarks/traces.py            # 9.7 million samples, then 100 million
 python benchmarks/traces.py 1 9.7      # other sizes, in millions
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+
+from measuring import command, measure
 
 SAMPLES_PER_FILE = 970_000
 SENSORS = 19
@@ -35,7 +34,7 @@ ignore = ["MACHINE_ID", "MACHINE_DATA"]
 path = "metrology/*.csv"
 targets = ["RATE"]
 """
-VALIDATE = "import sys; from vm.cli import main; sys.argv[1:] = ['validate', 'vm.toml']; main()"
+VALIDATE = command("validate", "vm.toml")
 GROUPBY = """
 import glob, pandas as pd
 traces = pd.concat(map(pd.read_parquet, sorted(glob.glob("traces/*.parquet"))), ignore_index=True)
@@ -76,17 +75,6 @@ def write_file(folder: Path, number: int) -> None:
     measured.to_csv(folder / f"metrology/{number:03}.csv", index=False)
 
 
-def measure(code: str, folder: Path) -> tuple[float, float]:
-    """Seconds and peak gigabytes of a fresh Python process, start-up included."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", code], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"The benchmark's process ended with {process.returncode}.")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-
-
 def main(millions: Sequence[float] = (9.7, 100)) -> None:
     print("| Million samples | vm validate | Peak | pandas groupby | Peak | Times as fast |")
     print("|---|---|---|---|---|---|")
@@ -101,10 +89,10 @@ def main(millions: Sequence[float] = (9.7, 100)) -> None:
             with ProcessPoolExecutor(2, get_context("spawn")) as pool:
                 list(pool.map(write_file, [folder] * len(numbers), numbers))
             written, repeats = numbers.stop, range(3 if size <= LARGEST_FOR_PANDAS else 1)
-            seconds, peak = min(measure(VALIDATE, folder) for _ in repeats)
+            seconds, peak, _ = min(measure(VALIDATE, folder) for _ in repeats)
             peer = "not run | |"
             if size <= LARGEST_FOR_PANDAS:
-                peer_seconds, peer_peak = min(measure(GROUPBY, folder) for _ in repeats)
+                peer_seconds, peer_peak, _ = min(measure(GROUPBY, folder) for _ in repeats)
                 peer = f"{peer_seconds:.1f} s | {peer_peak:.2f} GB | {peer_seconds / seconds:.1f}"
             print(f"| {size:g} | {seconds:.1f} s | {peak:.2f} GB | {peer} |", flush=True)
 

@@ -41,7 +41,7 @@ _STEPS = {"ramp": [0.0, 0.3, 0.6, 0.9], "polish": [1.03] + [1.0] * 9, "rinse": [
 
 _CONFIG = """\
 # A simulated polishing step. Relative paths start at this file.
-name = "polish"
+name = "{name}"
 timezone = "UTC"  # of timestamps that carry none
 store = "store"
 
@@ -122,6 +122,7 @@ class Fab:
         self,
         folder: Path | str,
         *,
+        name: str = "polish",
         layout: Literal["trace", "summary"] = "trace",
         maintenance_log: bool = False,
         extra_config: str = "",
@@ -133,11 +134,11 @@ class Fab:
         """
         folder = Path(folder)
         lower, upper = self.truth["thickness_nm"].quantile([0.015, 0.985])
-        config = _CONFIG.format(layout=_LAYOUTS[layout], lower=lower - 0.01, upper=upper + 0.01)
+        config = _CONFIG.format(name=name, layout=_LAYOUTS[layout], lower=lower - 0.01, upper=upper + 0.01)
         config += (_MAINTENANCE if maintenance_log else "") + (extra_config and f"\n{extra_config}\n")
 
-        for name in ("sensors", "metrology"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
+        for kind in ("sensors", "metrology"):
+            (folder / kind).mkdir(parents=True, exist_ok=True)
         table, time = (self.traces, "sampled_at") if layout == "trace" else (self.summary, "processed_at")
         for day, rows in table.groupby(table[time].dt.floor("D")):
             rows.to_parquet(folder / "sensors" / f"{day:%Y-%m-%d}.parquet", index=False)

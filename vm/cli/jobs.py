@@ -42,7 +42,7 @@ def demo(
 
     _claim_for_demo(folder)
     fab, out = simulate(), console()
-    config = fab.write(folder)
+    config = fab.write(folder, name="simulated polish")
     out.print(
         f"Simulated a polishing line in {folder}: {len(fab.summary):,} wafers, {len(fab.metrology):,} "
         "measured. None of it is real data."

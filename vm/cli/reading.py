@@ -31,6 +31,8 @@ def status(config: ConfigPath) -> None:
         trust = ", ".join(f"{count:,} {level}" for level, count in found.recent_trust.items())
         out.print(f"  trust in the last seven days of runs: {trust}")
     out.print(f"  quarantine entries: {len(found.quarantine):,}")
+    if found.evidence.start:
+        out.print(f"  live error is that of a replay: {found.evidence.name}")
     for comparison in found.comparisons:
         out.print(comparison.target, style="bold")
         for line in sentences.verdict(comparison):

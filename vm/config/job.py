@@ -32,7 +32,7 @@ class Model(Section):
     method: str = "vm"
     coverage: float = Field(default=0.9, gt=0, lt=1)
     horizon: Duration = timedelta(days=2)
-    window: int = Field(default=20_000, ge=100)
+    window: int = Field(default=12_000, ge=100)
 
 
 class Schedule(Section):

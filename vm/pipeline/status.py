@@ -1,6 +1,6 @@
 """How a process step stands: what `vm status` prints, and the flows raise events for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -36,6 +36,7 @@ class Alert:
 @dataclass(frozen=True)
 class Status:
     series: Series
+    evidence: Series  # whose first estimates give the live error
     newest_run_at: pd.Timestamp | None
     runs: int
     measured: int
@@ -56,7 +57,7 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
     )
     newest = runs["ended_at"].max() if len(runs) else None
     since = newest and min(newest, series.reached or newest) - _RECENT
-    quarantine, compared = read_quarantine(store), comparisons(config, store, series)
+    quarantine, (evidence, compared) = read_quarantine(store), _best_evidence(config, store, series)
     changes = store.read(CHANGES, series=series.name)
     alerts = [
         *_stale_feed(config, newest, now),
@@ -66,6 +67,7 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
     ]
     return Status(
         series=series,
+        evidence=evidence,
         newest_run_at=newest,
         runs=len(runs),
         measured=accepted_measurements(store)["run_id"].nunique(),
@@ -91,6 +93,19 @@ def change_alert(change: dict[str, object]) -> Alert:
     where = f" on {shown(str(change['tool']))}" if change["tool"] else ""
     what = _CHANGES[str(change["kind"])].format(change["subject"])
     return Alert(str(change["kind"]), f"At {change['happened_at']:%Y-%m-%d %H:%M} UTC{where}: {what}.")
+
+
+def _best_evidence(config: Config, store: Store, series: Series) -> tuple[Series, list[Comparison]]:
+    """Until a series has live errors, a backfill under the same settings stands in for them."""
+    compared = comparisons(config, store, series)
+    backfills = [own for own in Series.by_precedence(store) if own.start and own != series]
+    alike = [own for own in backfills if own.settings == series.settings]
+    if not alike or any(own.live for own in compared):
+        return series, compared
+    return alike[0], [
+        replace(own, live=replayed.live, coverage=replayed.coverage) if replayed.live else own
+        for own, replayed in zip(compared, comparisons(config, store, alike[0]), strict=True)
+    ]
 
 
 def _stale_feed(config: Config, newest: pd.Timestamp | None, now: pd.Timestamp) -> list[Alert]:

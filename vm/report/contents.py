@@ -1,17 +1,15 @@
 """All that the page tells, read from the store at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
 from vm.config import Config
-from vm.pipeline.comparison import Comparison, comparisons
+from vm.pipeline.comparison import Comparison
 from vm.pipeline.explaining import target_drivers
 from vm.pipeline.results import forecasts, open_store, read_estimates
-from vm.pipeline.series import Series
 from vm.pipeline.status import Status, read_status
 from vm.schemas.results import CHANGES
-from vm.store import Store
 
 __all__ = ["Contents", "Target", "read_contents"]
 
@@ -55,22 +53,9 @@ def read_contents(config: Config, now: pd.Timestamp) -> Contents:
     store = open_store(config)
     status = read_status(config, store, now)
     latest, drivers = read_estimates(store), target_drivers(config)
-    series, compared = _best_evidence(config, store, status)
-    live = forecasts(read_estimates(store, first=True, series=series))
+    live = forecasts(read_estimates(store, first=True, series=status.evidence))
     targets = [
         Target(own, *(rows[rows["target"] == own.target] for rows in (latest, live, drivers)))
-        for own in compared
+        for own in status.comparisons
     ]
     return Contents(config, now, status, store.read(CHANGES, series=status.series.name), targets)
-
-
-def _best_evidence(config: Config, store: Store, status: Status) -> tuple[Series, list[Comparison]]:
-    """The current series; but until it has live errors, a backfill under the same settings stands in."""
-    backfills = [own for own in Series.by_precedence(store) if own.start and own != status.series]
-    alike = [own for own in backfills if own.settings == status.series.settings]
-    if not alike or any(own.live for own in status.comparisons):
-        return status.series, status.comparisons
-    return alike[0], [
-        replace(own, live=replayed.live, coverage=replayed.coverage) if replayed.live else own
-        for own, replayed in zip(status.comparisons, comparisons(config, store, alike[0]), strict=True)
-    ]

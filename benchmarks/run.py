@@ -1,0 +1,24 @@
+"""Runs every benchmark, each in a process of its own. Those on public data need its folder.
+
+python benchmarks/run.py [DATA]
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SIMULATED = ("traces", "scale", "schedule", "fleet")
+PUBLIC = ("peer", "sampling", "accuracy")
+
+
+def main(data: list[str]) -> None:
+    for name in (*SIMULATED, *(PUBLIC if data else ())):
+        print(f"\n## {name}\n", flush=True)
+        script = Path(__file__).with_name(f"{name}.py")
+        subprocess.run([sys.executable, script, *(data if name in PUBLIC else ())], check=True)
+    if not data:
+        print(f"\nLeft out for want of the public data: {', '.join(PUBLIC)}. See docs/figures.md.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

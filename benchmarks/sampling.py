@@ -1,0 +1,59 @@
+"""Replays the CMP data with one budget, spent by measure-next, at random, or on every Nth run.
+
+python benchmarks/sampling.py DATA
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from public import DataSet, load
+
+from vm.pipeline.cutoff import Advancer
+from vm.pipeline.history import History
+from vm.pipeline.results import read_estimates
+from vm.pipeline.series import LIVE, Series
+from vm.pipeline.status import measure_next
+
+ONE_IN = 20
+EVERY = "12h"
+POLICIES = (("measure-next", 0), ("random", 0), ("random", 1), ("random", 2), ("every Nth", 0))
+
+
+def replay(data: DataSet, policy: str, seed: int) -> tuple[int, float]:
+    """The wafers measured, and the MSE of all first estimates after two weeks."""
+    store, rng = data.showing(data.truth[:0]), np.random.default_rng(seed)
+    history = History(data.config, store)
+    advancer, ready = Advancer(history, Series(LIVE)), history.versions["ready_at"]
+    # Only runs with a published measurement can be picked.
+    truth = data.truth.set_index("run_id", drop=False).rename_axis(None)
+    ready_at = history.versions.groupby("run_id")["ready_at"].max()[truth.index]
+    for cutoff in pd.date_range(ready.min().ceil(EVERY), ready.max().ceil(EVERY), freq=EVERY, unit="us"):
+        advancer.advance(history.at(cutoff), has_picks=policy == "measure-next")
+        budget = (ready_at <= cutoff).sum() // ONE_IN - len(history.measurements)
+        new = list(truth.index[(ready_at <= cutoff) & (ready_at > cutoff - pd.Timedelta(EVERY))])
+        wishes = list(rng.permutation(new))
+        if policy == "every Nth":
+            wishes = [run for run in truth.index[ONE_IN - 1 :: ONE_IN] if run in new] + wishes
+        elif policy == "measure-next":
+            wishes = [
+                run for run in measure_next(data.config, store, 20)["run_id"] if run in truth.index
+            ] + wishes
+        picks = [run for run in dict.fromkeys(wishes) if run not in history.measurements.index][:budget]
+        results = truth.loc[picks].assign(available_at=cutoff + data.config.metrology.delay)
+        history.measurements = pd.concat([history.measurements, results[history.measurements.columns]])
+    rows = data.scored(read_estimates(store, first=True), after="14D")
+    return len(history.measurements), float(((rows["estimate"] - rows["value"]) ** 2).mean())
+
+
+def main(folder: Path) -> None:
+    data = load("cmp", folder)
+    print("| Policy | Wafers measured | MSE |\n|---|---|---|")
+    for policy, seed in POLICIES:
+        count, mse = replay(data, policy, seed)
+        print(f"| {policy} | {count} | {mse:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
