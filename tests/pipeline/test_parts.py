@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from vm.config import Spec
+from vm.config import Limits
 from vm.pipeline.comparison import gain
 from vm.pipeline.intervals import Calibration
 from vm.pipeline.routes import usual_routes
@@ -87,7 +87,7 @@ def test_six_residuals_promise_nothing():
 
 def test_the_risk_of_being_out_of_spec_matches_the_normal_answer():
     calibration = calibrated(norm.ppf(np.linspace(0.002, 0.998, 250)))
-    risk = calibration.out_of_spec(np.array([10.0, 12, 14]), np.full(3, 2.0), Spec(lower=8, upper=14))
+    risk = calibration.out_of_spec(np.array([10.0, 12, 14]), np.full(3, 2.0), Limits(lower=8, upper=14))
     np.testing.assert_allclose(risk, norm.cdf([-1, -2, -3]) + norm.sf([2, 1, 0]), atol=0.01)
 
 

@@ -8,22 +8,9 @@ from typing import Self
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from vm.config.fields import Duration, Names, Section, Zone
+from vm.config.fields import Duration, Limits, Names, Section, Zone
 from vm.config.sources import Inputs
 from vm.errors import ConfigError
-
-
-class Spec(Section):
-    """The limits within which a target is good."""
-
-    lower: float = float("-inf")
-    upper: float = float("inf")
-
-    @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
-        if not self.lower < self.upper:
-            raise ValueError("lower must be below upper")
-        return self
 
 
 class Model(Section):
@@ -56,7 +43,7 @@ class Config(Inputs):
 
     name: str = Field(min_length=1)
     views: dict[str, Names] = Field(default_factory=dict)
-    specs: dict[str, Spec] = Field(default_factory=dict)
+    specs: dict[str, Limits] = Field(default_factory=dict)
     model: Model = Model()
     schedule: Schedule = Schedule()
     dask: Dask | None = None

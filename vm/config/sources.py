@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from vm.config.fields import Duration, Location, Locations, Names, Section, Zone
+from vm.config.fields import Duration, Limits, Location, Locations, Names, Section, Zone
 
 
 def _paired(value: object) -> object:
@@ -22,19 +22,6 @@ def _as_texts(value: object) -> object:
 
 Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
-
-
-class Limits(Section):
-    """The readings that are physically possible."""
-
-    lower: float = float("-inf")
-    upper: float = float("inf")
-
-    @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
-        if not self.lower < self.upper:
-            raise ValueError("lower must be below upper")
-        return self
 
 
 class Long(Section):

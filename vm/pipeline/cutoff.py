@@ -100,8 +100,12 @@ class Advancer:
         elif len(news) and series.name == LIVE:
             # Runs that had no model get one as soon as there are measurements enough, however old they are.
             since = runs["started_at"].iloc[-self.config.model.window :].min()
-            latest = self.store.read(ESTIMATES, series=LIVE, since=since, columns=["run_id", "model"])
-            is_due |= is_among(runs["run_id"], latest.loc[latest["model"] == "", "run_id"])
+            latest = self.store.read(
+                ESTIMATES, series=LIVE, since=since, columns=["run_id", "target", "model"]
+            )
+            targets = known.measurements.loc[is_among(known.measurements["run_id"], news["run_id"]), "target"]
+            latest = latest[(latest["model"] == "") & is_among(latest["target"], targets)]
+            is_due |= is_among(runs["run_id"], latest["run_id"])
         if series.start:
             is_due &= (runs["ready_at"] > series.start).to_numpy()
         return is_new, np.flatnonzero(is_due)

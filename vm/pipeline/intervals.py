@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
-from vm.config import Spec
+from vm.config import Limits
 from vm.learn.arrays import Floats, Ints
 
 RECENT = 300  # errors; a schedule forgets older ones, so that its intervals follow drift
@@ -44,7 +44,7 @@ class Calibration:
             return np.nan
         return float(np.interp(rank, np.arange(1, len(self.sizes) + 1), self.sizes))
 
-    def out_of_spec(self, estimate: Floats, widened: Floats, spec: Spec) -> Floats:
+    def out_of_spec(self, estimate: Floats, widened: Floats, spec: Limits) -> Floats:
         """The share of past errors, taken with either sign, that would carry each wafer past a limit."""
         errors = np.concatenate([-self.sizes[::-1], self.sizes])
         below = np.searchsorted(errors, (spec.lower - estimate) / widened)

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from vm.config.job import Spec
+from vm.config.job import Limits
 
 __all__ = ["AT_RISK", "doubted", "reason_counts", "spec_risks"]
 
 AT_RISK = 0.25  # probability of being out of spec
 
 
-def spec_risks(estimates: pd.DataFrame, spec: Spec | None) -> pd.DataFrame:
+def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
     """Wafers measured out of spec, and unmeasured ones that may well be; newest first."""
     if spec is None:
         return estimates.iloc[:0]

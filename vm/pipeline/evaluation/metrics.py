@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from vm.config import Spec
+from vm.config import Limits
 from vm.learn.classic import CLASSIFIERS
 from vm.pipeline.comparison import gain
 from vm.pipeline.evaluation.trial import is_outside
@@ -17,7 +17,7 @@ COLUMNS = [
 ]
 
 
-def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Spec | None) -> Iterator[dict[str, object]]:
+def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -> Iterator[dict[str, object]]:
     """For each method, overall and then for each tool if there are several."""
     answers = answers.sort_values("started_at")
     tools = {shown(tool): own for tool, own in answers.groupby("tool")}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vm.config import Config, Spec
+from vm.config import Config, Limits
 from vm.learn.arrays import Floats
 from vm.learn.classic import CLASSIFIERS
 from vm.learn.cotraining import CoTrainingRegressor
@@ -91,5 +91,5 @@ class Trial:
         return {name: learn(name) for name in names}
 
 
-def is_outside(values: Floats, spec: Spec) -> np.ndarray:
+def is_outside(values: Floats, spec: Limits) -> np.ndarray:
     return np.asarray((values < spec.lower) | (values > spec.upper))
