@@ -70,6 +70,16 @@ def test_rework_is_a_second_pass_and_a_measurement_joins_the_last_before_it(fab)
     assert rows.loc[3, "available_at"] == fab.runs["ended_at"].iloc[1]
 
 
+def test_a_result_without_a_time_stays_with_its_pass_when_rework_follows(fab):
+    fab.write("fdc/a.csv", fab.traces(["A"]))
+    fab.write("lab/a.csv", {"wafer": ["A"], "depth": [1]})
+    fab.take_in()
+    fab.write("fdc/b.csv", fab.traces(["A"], start=fab.start + 48 * HOUR))
+    fab.write("lab/b.csv", {"wafer": ["A"], "depth": [2]})
+    fab.take_in()
+    assert fab.measurements.sort_values("value")["run_id"].tolist() == fab.runs["run_id"].tolist()
+
+
 def test_a_date_without_a_clock_is_not_before_that_days_run(fab):
     fab.set(metrology={"time": "day"})
     fab.write("fdc/a.csv", fab.traces(["A"]))

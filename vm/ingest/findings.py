@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from vm.ingest.faults import some
-from vm.ingest.lookup import is_in
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
+from vm.store.lookup import is_in
 
 # No tool sensor tracks a measurement this closely; a result that was joined into the sensor files does.
 _COPY_CORRELATION = 0.995

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from vm.config.sources import Metrology
-from vm.ingest.lookup import is_in
 from vm.ingest.readings import MeasuredFormat
 from vm.schemas.names import SEPARATOR, shown
+from vm.store.lookup import is_in
 
 UNMATCHED = "matches no run"
 
@@ -35,9 +35,10 @@ def loosely(keys: pd.Series) -> pd.Series:
 def join(results: pd.DataFrame, runs: pd.DataFrame, format: MeasuredFormat) -> pd.DataFrame:
     """Add `run_id`, `run_key` and `available_at`. `runs` has each run's last version and its `join` key."""
     runs = runs[["run_id", "key", "join", "started_at", "ended_at"]].rename(columns={"key": "run_key"})
-    pairs = results[["key", "measured_at", "sampled_at"]].reset_index(names="result")
+    pairs = results[["key", "measured_at", "sampled_at", "held_by"]].reset_index(names="result")
     pairs = pairs.merge(runs, left_on="key", right_on="join").sort_values(["result", "started_at", "run_key"])
     if isinstance(format.source, Metrology):
+        pairs = pairs[pairs["held_by"].isna() | (pairs["held_by"] == pairs["run_id"])]
         at = pairs["sampled_at"].fillna(pairs["measured_at"])
         is_clear = at.notna() | (pairs.groupby("result")["run_key"].transform("nunique") == 1)
         is_apart = pairs["sampled_at"] > pairs["ended_at"] + format.config.sensors.pass_gap

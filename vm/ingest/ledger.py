@@ -10,9 +10,9 @@ from vm.config.sources import Inputs, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Entry, Tally, UnfinishedError, UnfitError, some
 from vm.ingest.files import File, find_files, fixed_part
-from vm.ingest.lookup import is_in
 from vm.schemas.inputs import FILES
 from vm.store import Store
+from vm.store.lookup import is_in
 
 Span = tuple[pd.Timestamp | None, pd.Timestamp | None]
 _DUE = -1  # a size that no file has

@@ -13,12 +13,12 @@ from vm.ingest.columns import fold, hint
 from vm.ingest.conversion import converted
 from vm.ingest.faults import Entry, Tally, UnfitError, some
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.lookup import is_in
 from vm.ingest.readings import MeasuredFile, MeasuredFormat
 from vm.ingest.revisions import Revision, stable_ids
 from vm.ingest.sites import combine_sites
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
 from vm.schemas.names import SEPARATOR
+from vm.store.lookup import is_in
 
 TOO_FEW_SITES = "too few sites"
 _RECENT = timedelta(days=14)
@@ -94,7 +94,7 @@ def update_measurements(
     is_first_sight = not len(stored) and format.source.min_sites == 1
     readings = new if is_first_sight else store.read(READINGS)
     readings = readings[is_in(readings["key"], keys) & readings["target"].isin(names)]
-    fresh = _measurements(ledger, readings, format) if len(readings) else MEASUREMENTS.empty()
+    fresh = _measurements(ledger, readings, stored, format) if len(readings) else MEASUREMENTS.empty()
     fresh["ingested_at"] = fresh["measurement_id"].map(
         stored.set_index("measurement_id")["ingested_at"].to_dict()
     )
@@ -104,13 +104,21 @@ def update_measurements(
     return {(key, name) for key in keys for name in format.source.all_names}
 
 
-def _measurements(ledger: Ledger, readings: pd.DataFrame, format: MeasuredFormat) -> pd.DataFrame:
+def _measurements(
+    ledger: Ledger, readings: pd.DataFrame, stored: pd.DataFrame, format: MeasuredFormat
+) -> pd.DataFrame:
     results = combine_sites(readings, format.source, ledger.config.sensors.pass_gap)
     is_short = results["sites"] < format.source.min_sites
     for row in results[is_short].itertuples():
         reason = f"{TOO_FEW_SITES}: {row.sites}, and {format.section}.min_sites is {format.source.min_sites}"
         ledger.tally.set_aside(Entry("measurement", row.source, reason, row.key, row.target))
-    results = results[~is_short]
+    # A result without a time stays with the pass that it first joined, however many follow.
+    same = ["key", "target", "value"]
+    held = stored[stored["measured_at"].isna()].drop_duplicates(same).set_index(same)["run_id"]
+    results = results[~is_short].join(held.rename("held_by"), on=same)
+    results["held_by"] = results["held_by"].where(
+        results["measured_at"].isna() & results["sampled_at"].isna()
+    )
 
     # Most results are of recent runs, so older ones are read only for a result that finds none there.
     newest = ledger.listings[0].seen["last_at"].max()
@@ -120,6 +128,8 @@ def _measurements(ledger: Ledger, readings: pd.DataFrame, format: MeasuredFormat
         )
         runs = runs.sort_values(["ended_at", "run_id"]).drop_duplicates("run_id", keep="last")
         runs["join"] = joins.join_keys(runs, format)
+        if since is None:  # that pass may have been withdrawn
+            results["held_by"] = results["held_by"].where(is_in(results["held_by"], runs["run_id"]))
         rows = joins.join(results, runs, format)
         if rows["run_id"].notna().all():
             break

@@ -5,11 +5,11 @@ import pandas as pd
 from vm.ingest import chunks
 from vm.ingest.faults import Entry
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.lookup import is_in
 from vm.ingest.runs import TOO_LONG
 from vm.ingest.samples import SensorFormat
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR
+from vm.store.lookup import is_in
 
 OUTLINE = ["key", "started_at", "ended_at", "samples", "sources"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.ingest.ledger import Ledger
-from vm.ingest.lookup import is_in
 from vm.schemas.inputs import RUNS
 from vm.store import Store
+from vm.store.lookup import is_in
 
 _WHO = ["run_id", "key", "aliases", "started_at"]
 

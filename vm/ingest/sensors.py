@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from vm.ingest import chunks, revisions
-from vm.ingest.columns import fold, hint, is_among
+from vm.ingest.columns import fold, hint
 from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.files import File
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.lookup import is_in
 from vm.ingest.passes import OUTLINE, whole_runs
 from vm.ingest.samples import SensorFormat
 from vm.schemas.inputs import QUARANTINE, RUNS
 from vm.schemas.names import SEPARATOR, Feature, shown
+from vm.store.lookup import is_in
 
 MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Iterable[chunks.Scan]]
 _PREVIEW_CELLS = 40_000_000
@@ -102,7 +102,7 @@ def _note_idle_patterns(ledger: Ledger, columns: set[str]) -> None:
     sensors = ledger.config.sensors
     for option, patterns in (("ignore", sensors.ignore), ("limits", sensors.limits)):
         for pattern in patterns:
-            if not any(is_among(name, [pattern]) for name in columns):
+            if not any(is_in(name, [pattern]) for name in columns):
                 ledger.notes.append(
                     f"sensors.{option}: {pattern!r} matches no column{hint(pattern, columns) or '.'}"
                 )

@@ -16,7 +16,7 @@ _EXPECTED_NOISE = 0.15
 _PRIOR_WIDTH = 2.2  # standard deviation of the logarithm of a weight
 _MAINTENANCE_STEP = 1.0  # the variance of a step at maintenance, as a multiple of the noise
 _BATCH = 500  # measurements whose likelihood is taken jointly, so that its cost grows linearly
-_CHUNK = 500  # wafers estimated at a time
+_CHUNK = 200  # wafers estimated at a time, so that their kernels stay in the cache
 
 
 @dataclass(frozen=True)

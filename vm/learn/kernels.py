@@ -93,8 +93,7 @@ class Kernels:
             weight = _WEIGHT if has_graph else _LONE_LAYER_WEIGHT
             yield weight, linear
             yield weight, near
-            if layer == (
-                1 if has_graph else 0
-            ):  # the sharpest view of the tool's state may act differently in each regime
+            # The sharpest view of the tool's state may act differently in each regime.
+            if layer == (1 if has_graph else 0):
                 yield weight, linear * same_regime
                 yield weight, near * same_tool

@@ -44,10 +44,15 @@ class Levels:
         )
 
     def mean(self, regime: Ints) -> Floats:
-        return np.array([self.means.get(label, self.overall) for label in regime.tolist()])
+        return _looked_up(self.means, regime, self.overall)
 
     def scale(self, regime: Ints) -> Floats:
-        return np.array([self.scales.get(label, self.within) for label in regime.tolist()])
+        return _looked_up(self.scales, regime, self.within)
 
     def standardise(self, y: Floats, regime: Ints) -> Floats:
         return ((y - self.mean(regime)) / self.scale(regime)).round(6)
+
+
+def _looked_up(table: dict[int, float], regime: Ints, default: float) -> Floats:
+    labels, places = np.unique(regime, return_inverse=True)
+    return np.array([table.get(label, default) for label in labels.tolist()])[places]

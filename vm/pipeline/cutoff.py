@@ -11,11 +11,13 @@ import pandas as pd
 from vm.learn import saving
 from vm.pipeline.challengers import check_method
 from vm.pipeline.estimation import Result, Task, estimate_target
-from vm.pipeline.fitting import Fitted, settings_of
-from vm.pipeline.history import History, Known, is_among
+from vm.pipeline.fitting import Fitted, check_views, settings_of
+from vm.pipeline.history import History, Known
+from vm.pipeline.pending import due_runs, maintenance_times, new_runs
 from vm.pipeline.series import LIVE, Series
 from vm.pipeline.window import Window, load_window, spans
 from vm.schemas.results import CHANGES, ESTIMATES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
+from vm.store.lookup import is_in
 
 _SHORTEST_LIST = 20  # picks are stored for at least this budget
 
@@ -44,6 +46,8 @@ class Advancer:
 
     def __init__(self, history: History, series: Series, map_tasks: MapTasks = map) -> None:
         check_method(history.config.model.method)
+        if not series.cutoff or series.settings != settings_of(history.config):
+            check_views(history.config, history.store)
         self.history, self.series, self.map_tasks = history, series, map_tasks
         self.config, self.store = history.config, history.store
         self.tally = Tally()
@@ -52,7 +56,10 @@ class Advancer:
     def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
         """Stage the cut-off's work, and say whether there was any."""
         seen = self.store.read(SCREENING, series=self.series.name)
-        is_new, due = self._find_due(known, seen)
+        is_new, due = (
+            new_runs(self.series, known),
+            due_runs(self.config, self.store, self.series, known, seen),
+        )
         if not len(due):
             return False
         done = 0
@@ -74,41 +81,10 @@ class Advancer:
         self._stage_screening(known, seen, screened)
         self.series.settings = settings_of(self.config)
         self.series.ingested_at = known.runs["ingested_at"].max().isoformat()
+        self.series.maintenance = maintenance_times(known)
         self.series.cutoff = known.cutoff.isoformat()
         self.series.save(self.store)
         return True
-
-    def _find_due(self, known: Known, seen: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        """Which runs are new or changed, and the positions of all that are to be estimated."""
-        runs, series = known.runs, self.series
-        is_new = np.ones(len(runs), dtype=bool)
-        if series.cutoff:
-            is_new = (runs["ready_at"] > series.cutoff).to_numpy(copy=True)
-            if series.name == LIVE:
-                is_new |= (runs["ingested_at"] > series.ingested_at).to_numpy()
-
-        identity = ["measurement_id", "run_id", "decision"]
-        news = pd.concat([known.measurements[identity], seen[identity]]).drop_duplicates(keep=False)
-        started = runs["started_at"].to_numpy("datetime64[us]")
-        moments = started[is_new | is_among(runs["run_id"], news["run_id"])]
-        horizon = np.timedelta64(self.config.model.horizon)
-        is_due = np.searchsorted(moments, started + horizon, "right") > np.searchsorted(
-            moments, started - horizon
-        )
-        if series.settings != settings_of(self.config):
-            is_due[:] = True
-        elif len(news) and series.name == LIVE:
-            # Runs that had no model get one as soon as there are measurements enough, however old they are.
-            since = runs["started_at"].iloc[-self.config.model.window :].min()
-            latest = self.store.read(
-                ESTIMATES, series=LIVE, since=since, columns=["run_id", "target", "model"]
-            )
-            targets = known.measurements.loc[is_among(known.measurements["run_id"], news["run_id"]), "target"]
-            latest = latest[(latest["model"] == "") & is_among(latest["target"], targets)]
-            is_due |= is_among(runs["run_id"], latest["run_id"])
-        if series.start:
-            is_due &= (runs["ready_at"] > series.start).to_numpy()
-        return is_new, np.flatnonzero(is_due)
 
     def _tasks(
         self, known: Known, window: Window, asked: np.ndarray, is_newest: bool, has_picks: bool
@@ -166,9 +142,10 @@ class Advancer:
 
         first = rows[rows["is_new"] & (rows["origin"] != "hindsight")]
         if len(first):
-            since = first["started_at"].min() - self.config.sensors.pass_gap  # a trace's start may have moved
+            # A corrected trace may have moved, but a row can only be replaced within its week.
+            since = first["started_at"].min() - pd.Timedelta(weeks=1)
             had = self.store.read(FIRST_ESTIMATES, series=name, since=since, columns=["run_id"])
-            first = first[~is_among(first["run_id"], had["run_id"])]
+            first = first[~is_in(first["run_id"], had["run_id"])]
             self.store.upsert(FIRST_ESTIMATES, first[list(ESTIMATES.columns)], series=name)
 
         trust = rows["trust"].to_numpy().reshape(len(tasks), -1)[:, is_new]

@@ -15,7 +15,9 @@ from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.model import PARTS, Model
 from vm.learn.wafers import Columns, Wafers, code
 from vm.pipeline.window import Window
+from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
+from vm.store import Store
 
 _GROWTH = 1.2  # a refit is due when the measurements have grown by this factor
 _OLDEST = pd.Timedelta(days=7)
@@ -123,25 +125,30 @@ def sensors_of(columns: list[str]) -> np.ndarray:
 
 
 def configured_views(config: Config, columns: list[str]) -> list[Ints] | None:
-    """A sensor goes to the first view that names it. Those that none names form a further view."""
-    if not config.views:
-        return None
-
-    def view_of(sensor: str) -> str | None:
-        named = (
-            v
-            for v, patterns in config.views.items()
-            if any(sensor == p or fnmatchcase(sensor, p) for p in patterns)
-        )
-        return next(named, None)
-
-    labels = [view_of(sensor) for sensor in sensors_of(columns)]
-    for name in config.views.keys() - set(labels):
-        raise ConfigError(
-            f"views.{name}: matches no sensor that an earlier view left; `vm validate` lists them."
-        )
+    """None, so that views are found, unless these columns fill at least two."""
+    labels = [_view_of(config, sensor) for sensor in sensors_of(columns)]
     views = [np.flatnonzero([label == name for label in labels]) for name in (*config.views, None)]
-    return [view for view in views if len(view)]
+    views = [view for view in views if len(view)]
+    return views if len(views) > 1 else None
+
+
+def check_views(config: Config, store: Store) -> None:
+    """Every view must name a sensor that some run has, though not one of every window."""
+    if config.views and len(runs := store.read(RUNS)):
+        inputs = [name for source in config.upstream for name in source.all_names]
+        sensors = {*sensors_of([name for name in runs if name not in RUNS.columns]), *inputs}
+        for name in sorted(config.views.keys() - {_view_of(config, sensor) for sensor in sensors}):
+            raise ConfigError(
+                f"views.{name}: matches no sensor that an earlier view left; `vm validate` lists them."
+            )
+
+
+def _view_of(config: Config, sensor: str) -> str | None:
+    """The first view that names the sensor."""
+    for view, patterns in config.views.items():
+        if any(sensor == pattern or fnmatchcase(sensor, pattern) for pattern in patterns):
+            return view
+    return None
 
 
 def settings_of(config: Config) -> str:

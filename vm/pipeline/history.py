@@ -10,6 +10,7 @@ from vm.config import Config
 from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, RUNS
 from vm.schemas.results import DECISIONS
 from vm.store import Store
+from vm.store.lookup import is_in
 
 _RUN_COLUMNS = [
     "run_id",
@@ -60,7 +61,7 @@ class History:
         """With `has_all_files`, as in a live run, a measurement counts because it is there."""
         runs = self.versions[self.versions["ready_at"] <= cutoff].drop_duplicates("run_id", keep="last")
         begun = self._starts <= cutoff if not has_all_files else self._starts.notna()
-        measurements = self.measurements[is_among(self.measurements["run_id"], runs["run_id"])]
+        measurements = self.measurements[is_in(self.measurements["run_id"], runs["run_id"])]
         if not has_all_files:
             measurements = measurements[measurements["available_at"] <= cutoff]
         maintenance = self.maintenance[self.maintenance["done_at"] <= cutoff]
@@ -114,11 +115,6 @@ def standing(measurements: pd.DataFrame) -> pd.DataFrame:
     return measurements[measurements["decision"] != "exclude"].drop_duplicates(
         ["run_id", "target"], keep="last"
     )
-
-
-def is_among(values: pd.Series, others: pd.Series) -> np.ndarray:
-    """`isin`, which on long columns of text takes pandas a Python loop."""
-    return np.asarray(pd.Index(others.unique()).get_indexer(values) >= 0)
 
 
 def _in_process_order(runs: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from vm.config import Config
 from vm.errors import VmError
 from vm.pipeline.history import read_measurements
-from vm.pipeline.results import gross, open_store
+from vm.pipeline.results import open_store, verdicts
 from vm.schemas.inputs import QUARANTINE, RUNS
 from vm.schemas.names import SEPARATOR, shown
 from vm.schemas.results import DECISIONS
@@ -20,7 +20,7 @@ __all__ = ["decide", "read_quarantine"]
 def read_quarantine(store: Store) -> pd.DataFrame:
     """What ingest refused, what screening found gross, and what the user excluded."""
     rows = read_measurements(store).assign(kind="measurement", count=1)
-    accused = rows["measurement_id"].map(gross(store).set_index("measurement_id")["reason"])
+    accused = rows["measurement_id"].map(verdicts(store)).replace("", None)
     is_excluded = rows["decision"] == "exclude"
     rows["reason"] = ("Excluded: " + rows["reason"]).where(
         is_excluded, accused.mask(rows["decision"] == "release")

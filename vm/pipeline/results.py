@@ -4,11 +4,12 @@ import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
-from vm.pipeline.history import is_among, read_measurements, standing
+from vm.pipeline.history import read_measurements, standing
 from vm.pipeline.series import LIVE, Series
 from vm.schemas.inputs import RUNS
 from vm.schemas.results import ESTIMATES, FIRST_ESTIMATES, SCREENING
 from vm.store import Store
+from vm.store.lookup import is_in
 
 
 def open_store(config: Config) -> Store:
@@ -43,24 +44,25 @@ def read_estimates(
     ]
     rows = pd.concat(frames or [table.empty()]).drop_duplicates(["run_id", "target"])
     if not first:  # a corrected file may have withdrawn a run
-        rows = rows[is_among(rows["run_id"], store.read(RUNS, since=since, columns=["run_id"])["run_id"])]
-    rows = rows.merge(accepted_measurements(store), on=["run_id", "target"], how="left")
+        rows = rows[is_in(rows["run_id"], store.read(RUNS, since=since, columns=["run_id"])["run_id"])]
+    rows = rows.merge(accepted_measurements(store, series), on=["run_id", "target"], how="left")
     return rows.sort_values(["started_at", "key", "target"], ignore_index=True)
 
 
-def accepted_measurements(store: Store) -> pd.DataFrame:
-    """`measured` for each run and target that has a result which is neither excluded nor gross."""
-    rows = standing(read_measurements(store))
-    rows = rows[
-        ~rows["measurement_id"].isin(gross(store)["measurement_id"]) | (rows["decision"] == "release")
-    ]
+def accepted_measurements(store: Store, series: Series | None = None) -> pd.DataFrame:
+    """`measured` for each run and target whose result the series, or any, took in and did not set aside."""
+    rows = read_measurements(store)
+    rows = rows.assign(fault=rows["measurement_id"].map(verdicts(store, series)))
+    rows = standing(rows[(rows["role"] == "target") & (rows["fault"].notna() | (rows["decision"] != ""))])
+    rows = rows[(rows["fault"] == "") | (rows["decision"] == "release")]
     return rows[["run_id", "target", "value"]].rename(columns={"value": "measured"})
 
 
-def gross(store: Store) -> pd.DataFrame:
-    """The screening rows of the measurements that stand accused."""
-    rows = store.read(SCREENING, series=current_series(store).name)
-    return rows[rows["reason"] != ""]
+def verdicts(store: Store, series: Series | None = None) -> pd.Series:
+    """By measurement_id, why screening set each aside; empty text for the sound ones."""
+    order = [series] if series else [current_series(store), *Series.by_precedence(store)]
+    rows = pd.concat(store.read(SCREENING, series=name) for name in dict.fromkeys(own.name for own in order))
+    return rows.drop_duplicates("measurement_id").set_index("measurement_id")["reason"]
 
 
 def forecasts(first_estimates: pd.DataFrame) -> pd.DataFrame:

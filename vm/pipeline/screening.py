@@ -27,7 +27,9 @@ def screen(window: Window, target: str) -> pd.DataFrame:
         regime = window.regime[rows]
         norm, distance = _distances(values, regime)
         is_suspect = (np.abs(distance) > _SUSPECT) & (own["decision"] != "release").to_numpy()
-        lonely = [i for i in np.flatnonzero(is_suspect) if not _neighbours_agree(distance, regime, i)]
+        lonely = [
+            i for i in np.flatnonzero(is_suspect).tolist() if not _neighbours_agree(distance, regime, i)
+        ]
         alarm = np.zeros(len(own))
         if any(abs(distance[i]) <= _ABSURD for i in lonely) and np.count_nonzero(~is_suspect) >= 3:
             alarm = _sensor_alarm(window, rows, np.where(is_suspect, 0, distance))

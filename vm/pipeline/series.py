@@ -1,6 +1,6 @@
 """A series is one line of estimates through time: the live one, or a backfill's."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import pandas as pd
@@ -20,6 +20,7 @@ class Series:
     every_s: float | None = None
     cutoff: str | None = None
     ingested_at: str | None = None  # of the newest run that it has seen
+    maintenance: list[str] = field(default_factory=list)  # the newest log entries that it has seen
     digest: str = ""  # of a backfill's input up to the cut-off
 
     @classmethod

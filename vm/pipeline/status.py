@@ -6,7 +6,6 @@ import pandas as pd
 
 from vm.config import Config
 from vm.pipeline.comparison import Comparison, comparisons
-from vm.pipeline.history import is_among
 from vm.pipeline.quarantine import read_quarantine
 from vm.pipeline.results import accepted_measurements, current_series, forecasts, read_estimates
 from vm.pipeline.series import Series
@@ -14,6 +13,7 @@ from vm.schemas.inputs import RUNS
 from vm.schemas.names import shown
 from vm.schemas.results import CHANGES, PICKS
 from vm.store import Store
+from vm.store.lookup import is_in
 
 __all__ = ["Alert", "Status", "measure_next", "read_status"]
 
@@ -55,15 +55,17 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
     runs = store.read(RUNS, columns=["run_id", "ended_at", "ingested_at"]).drop_duplicates(
         "run_id", keep="last"
     )
-    newest = runs["ended_at"].max() if len(runs) else None
+    past = runs.loc[runs["ended_at"] <= now, "ended_at"]  # a run with a wrong date is no sign of life
+    newest = past.max() if len(past) else None
     since = newest and min(newest, series.reached or newest) - _RECENT
     quarantine, (evidence, compared) = read_quarantine(store), _best_evidence(config, store, series)
     changes = store.read(CHANGES, series=series.name)
+    changes = changes[changes["happened_at"] > (since or now)]
     alerts = [
         *_stale_feed(config, newest, now),
         *_quarantine_jump(quarantine, runs, now),
         *_worse_than_baseline(compared),
-        *(change_alert(row) for row in changes[changes["happened_at"] > since].to_dict("records") if since),
+        *map(change_alert, changes.to_dict("records")),
     ]
     return Status(
         series=series,
@@ -82,8 +84,10 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
 
 def measure_next(config: Config, store: Store, budget: int | None = None) -> pd.DataFrame:
     """The best wafers to measure. Targets take turns, since one measuring usually gives them all."""
-    picks = store.read(PICKS, series=current_series(store).name)
+    series = current_series(store)
+    picks = store.read(PICKS, series=series.name)
     picks = picks[picks["known_at"] == picks["known_at"].max()].sort_values(["rank", "target"])
+    picks = picks[~is_in(picks["run_id"], accepted_measurements(store, series)["run_id"])]
     picks = picks.drop_duplicates("run_id").head(config.schedule.measure_next if budget is None else budget)
     return picks.assign(rank=range(1, len(picks) + 1)).reset_index(drop=True)
 
@@ -147,6 +151,6 @@ def _worse_than_baseline(compared: list[Comparison]) -> list[Alert]:
 def _routine_rmse(store: Store, series: Series, since: pd.Timestamp | None) -> dict[str, tuple[int, float]]:
     picks = store.read(PICKS, series=series.name, since=since)
     rows = forecasts(read_estimates(store, first=True, series=series, since=since))
-    rows = rows[is_among(rows["run_id"], picks.loc[picks["why"] == "routine", "run_id"])]
+    rows = rows[is_in(rows["run_id"], picks.loc[picks["why"] == "routine", "run_id"])]
     squares = ((rows["estimate"] - rows["measured"]) ** 2).groupby(rows["target"])
     return {target: (len(own), float(own.mean() ** 0.5)) for target, own in squares}

@@ -7,9 +7,10 @@ from functools import cache, cached_property
 import numpy as np
 import pandas as pd
 
-from vm.pipeline.history import Features, History, Known, is_among
+from vm.pipeline.history import Features, History, Known
 from vm.pipeline.routes import usual_routes
 from vm.schemas.names import SEPARATOR, Feature
+from vm.store.lookup import is_in
 
 _MOST_MEASURED = 2500  # the graph solve grows with the cube of this
 _MOST_CATEGORIES = 20
@@ -40,7 +41,7 @@ class Window:
 def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Cover the positions `due` with windows, newest first. Each comes with the positions it answers for."""
     targets = known.measurements[known.measurements["role"] == "target"]
-    measured = np.concatenate([[0], np.cumsum(is_among(known.runs["run_id"], targets["run_id"]))])
+    measured = np.concatenate([[0], np.cumsum(is_in(known.runs["run_id"], targets["run_id"]))])
 
     def start_for(end: int) -> int:
         return max(0, end - size, int(np.searchsorted(measured, measured[end] - _MOST_MEASURED)))

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vm.config.job import Limits
+from vm.config import Limits
 
 __all__ = ["AT_RISK", "doubted", "reason_counts", "spec_risks"]
 
