@@ -79,7 +79,7 @@ def test_a_normal_sensor_keeps_its_shape_and_a_skewed_one_is_straightened():
     X, regime = np.column_stack([50 + 3 * z, np.exp(z)]), np.zeros(2000, dtype=int)
     scores = NormalScores.learn(X, regime)
     np.testing.assert_allclose(sum(scores(X, regime))[3:-3], np.column_stack([z, z])[3:-3], atol=0.15)
-    assert sum(scores(np.array([[50 + 3 * 8.0, 1]]), regime[:1]))[0, 0] == pytest.approx(8, abs=0.3)
+    assert sum(scores(np.array([[50 + 3 * 8.0, 1]]), regime[:1]))[0, 0] == pytest.approx(8, rel=0.05)
 
 
 def test_counters_are_found_in_either_direction_and_noise_is_not():

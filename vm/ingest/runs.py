@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vm.config.sources import Sensors
 from vm.ingest import statistics
 from vm.ingest.cells import SENTINELS, is_sentinel
-from vm.ingest.columns import is_among
+from vm.ingest.columns import matches
 from vm.ingest.faults import Tally, UnfitError, some
 from vm.ingest.samples import LABELS, NUMBER, TEXT, SensorFormat, widened
 from vm.ingest.statistics import Floats, Integers
@@ -118,7 +118,7 @@ def _readings(columns: dict[str, pl.Series], sensor: str, config: Sensors, tally
 
     values = without(is_sentinel(values, config), SENTINELS)
     for pattern, limits in config.limits.items():
-        if is_among(sensor, [pattern]):
+        if matches(sensor, [pattern]):
             values = without(
                 (values < limits.lower) | (values > limits.upper), "Readings outside sensors.limits"
             )

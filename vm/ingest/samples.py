@@ -14,7 +14,7 @@ import polars as pl
 
 from vm.config.sources import Inputs
 from vm.ingest import cells
-from vm.ingest.columns import fold, is_among, require
+from vm.ingest.columns import fold, matches, require
 from vm.ingest.faults import Entry, Tally, UnfitError
 from vm.ingest.files import File
 from vm.ingest.readers import Dialect, Reader, open_table
@@ -70,7 +70,7 @@ class SensorFormat:
         return {fold(name) for name in (*metrology.all_targets, *beside)}
 
     def is_sensor(self, name: str) -> bool:
-        return fold(name) not in self._results and not is_among(name, self.config.sensors.ignore)
+        return fold(name) not in self._results and not matches(name, self.config.sensors.ignore)
 
     def open(self, file: File) -> "SensorFile":
         reader = open_table(file, self.dialect, self.required)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vm.ingest import chunks, revisions
-from vm.ingest.columns import fold, hint
+from vm.ingest.columns import fold, hint, matches
 from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.files import File
 from vm.ingest.ledger import Ledger, Listing
@@ -102,7 +102,7 @@ def _note_idle_patterns(ledger: Ledger, columns: set[str]) -> None:
     sensors = ledger.config.sensors
     for option, patterns in (("ignore", sensors.ignore), ("limits", sensors.limits)):
         for pattern in patterns:
-            if not any(is_in(name, [pattern]) for name in columns):
+            if not any(matches(name, [pattern]) for name in columns):
                 ledger.notes.append(
                     f"sensors.{option}: {pattern!r} matches no column{hint(pattern, columns) or '.'}"
                 )
