@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SIMULATED = ("traces", "scale", "schedule", "fleet")
+SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet")
 PUBLIC = ("peer", "sampling", "accuracy")
 
 

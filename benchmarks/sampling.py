@@ -18,7 +18,7 @@ from vm.pipeline.status import measure_next
 
 ONE_IN = 20
 EVERY = "12h"
-POLICIES = (("measure-next", 0), ("random", 0), ("random", 1), ("random", 2), ("every Nth", 0))
+POLICIES = (("measure-next", 0), ("random", 0), ("random", 1), ("every Nth", 0))
 
 
 def replay(data: DataSet, policy: str, seed: int) -> tuple[int, float]:

@@ -32,3 +32,5 @@ def main() -> None:
     except (VmError, OSError) as error:
         errors().print(f"Error: {error}", style="red")
         raise SystemExit(1) from error
+    finally:
+        gc.freeze()  # or the interpreter searches them all again as it exits

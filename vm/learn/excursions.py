@@ -14,7 +14,8 @@ _RIDGE = 0.5  # times the number of features
 _FAR = 4.0  # the score at which a reading begins to count as an excursion
 _RARE = 0.005  # a feature that is half as far again on more wafers than this is glitchy
 _FEWEST = 60  # wafers in a regime, for its tails to be known
-_UNSHRUNK = 1.2  # fitted slopes fall short of true ones, and to understate an excursion is the worse error
+# Fitted slopes fall short of true ones, the neighbours' most, and to understate an excursion is worse.
+_UNSHRUNK, _UNSHRUNK_NEIGHBOURS = 1.2, 1.5
 _DOUBT = 15.0  # what measured excursions must outweigh to shorten the line
 
 
@@ -55,7 +56,8 @@ class Slopes:
         """
         own, around = signals.layers[:, 0], signals.surroundings
         reading = np.where(self.is_steady & (np.abs(signals.straight) < 2 * BROKEN), signals.straight, own)
-        missed = _UNSHRUNK * (self.own + self.of_neighbours) * (reading - around) - self.own * (own - around)
+        whole = _UNSHRUNK * self.own + _UNSHRUNK_NEIGHBOURS * self.of_neighbours
+        missed = whole * (reading - around) - self.own * (own - around)
         is_far = np.clip(np.abs(reading) - _FAR, 0, 1) * self.is_level
         of_far_sensors = missed * np.minimum(is_far @ (self.sensor[:, None] == self.sensor), 1)
         is_large = np.clip(2 * (np.abs(of_far_sensors.sum(axis=1)) / spread - 1), 0, 1)

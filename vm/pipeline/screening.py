@@ -7,9 +7,10 @@ import pandas as pd
 
 from vm.config import Config
 from vm.pipeline.history import History
-from vm.pipeline.window import Window, load_window, spans
+from vm.pipeline.window import Window, bare_window, load_window, spans
 from vm.schemas.inputs import QUARANTINE
 from vm.store import Store
+from vm.store.lookup import is_in
 
 _SUSPECT = 8.0  # robust standard deviations
 _ABSURD = 100.0  # so far out that a few bad readings in a row do not excuse each other
@@ -31,7 +32,11 @@ def screen(window: Window, target: str) -> pd.DataFrame:
             i for i in np.flatnonzero(is_suspect).tolist() if not _neighbours_agree(distance, regime, i)
         ]
         alarm = np.zeros(len(own))
-        if any(abs(distance[i]) <= _ABSURD for i in lonely) and np.count_nonzero(~is_suspect) >= 3:
+        if (
+            any(abs(distance[i]) <= _ABSURD for i in lonely)
+            and window.X.size
+            and np.count_nonzero(~is_suspect) >= 3
+        ):
             alarm = _sensor_alarm(window, rows, np.where(is_suspect, 0, distance))
         for i in lonely:
             if abs(distance[i]) > _ABSURD or alarm[i] < max(3, abs(distance[i]) / 8):
@@ -47,12 +52,13 @@ def preview_gross(config: Config, store: Store) -> pd.DataFrame:
     """What screening would set aside, as quarantine rows."""
     history, now = History(config, store), pd.Timestamp.now("UTC")
     known = history.at(now, has_all_files=True)
-    is_measured = known.runs["run_id"].isin(known.measurements["run_id"])
+    is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
     found = []
     for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
-        window = load_window(history, known, span)
         for target in config.metrology.all_targets:
-            screened = screen(window, target)
+            screened = screen(bare_window(known, span), target)
+            if (screened["reason"] != "").any():  # only a suspect needs the sensors as witnesses
+                screened = screen(load_window(history, known, span), target)
             found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
     if not found:
         return QUARANTINE.empty()

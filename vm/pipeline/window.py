@@ -67,16 +67,16 @@ def latest_window(history: History, known: Known) -> Window:
     return load_window(history, known, span)
 
 
-def load_window(history: History, known: Known, span: slice) -> Window:
-    runs = known.runs.iloc[span]
-    features = history.features(runs)
-    rows = runs.index.to_numpy() - features.first
-    runs = runs.assign(tool=runs["route"].map(usual_routes(runs["route"]))).reset_index(drop=True)
-    measurements = known.measurements.assign(
-        row=pd.Index(runs["run_id"]).get_indexer(known.measurements["run_id"])
-    )
-    measurements = measurements[measurements["row"] >= 0].sort_values("row", kind="stable")
+def bare_window(known: Known, span: slice) -> Window:
+    """The runs and their targets' measurements, without any feature."""
+    runs = known.runs.iloc[span].reset_index(drop=True)
+    runs["tool"] = runs["route"].map(usual_routes(runs["route"]))
+    return Window(runs, [], np.zeros((len(runs), 0)), _within(runs, known, "target"))
 
+
+def load_window(history: History, known: Known, span: slice) -> Window:
+    bare, features = bare_window(known, span), history.features(known.runs.iloc[span])
+    runs, rows = bare.runs, known.runs.index[span].to_numpy() - features.first
     sensors = history.config.sensors
     everyone = np.arange(len(runs))
     is_by_position = sensors.step is not None and sensors.step == sensors.tool
@@ -87,7 +87,7 @@ def load_window(history: History, known: Known, span: slice) -> Window:
             flags = pd.get_dummies(values, dtype=float).mask(values.isna(), axis=0)
             names = [Feature.parse(name)._replace(statistic=f"is {v}".replace("|", "/")).name for v in flags]
             blocks.append((everyone, names, flags.to_numpy()))
-    for name, inputs in measurements[measurements["role"] == "input"].groupby("target"):
+    for name, inputs in _within(runs, known, "input").groupby("target"):
         blocks.append(
             (inputs["row"].to_numpy(), [Feature(name, "", "value").name], inputs[["value"]].to_numpy())
         )
@@ -96,7 +96,13 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     X = np.full((len(runs), len(columns)), np.nan)
     for own, names, values in blocks:
         X[np.ix_(own, columns.get_indexer(names))] = values
-    return Window(runs, list(columns), X, measurements[measurements["role"] == "target"])
+    return Window(runs, list(columns), X, bare.measurements)
+
+
+def _within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
+    own = known.measurements[known.measurements["role"] == role]
+    own = own.assign(row=pd.Index(runs["run_id"]).get_indexer(own["run_id"]))
+    return own[own["row"] >= 0].sort_values("row", kind="stable")
 
 
 def _by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:
