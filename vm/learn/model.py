@@ -113,7 +113,10 @@ class Model:
         """Estimate the wafers at `asked`, which may have come after the model was learned."""
         ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
         baseline = _pair(theirs, self.excursion_shares[1]) @ self.baseline_weights
-        parts = np.column_stack([_pair(ours, self.excursion_shares[0]), baseline])
+        # Measured wafers alone seldom show what is far out, so the baseline's part would water it down.
+        excursion = self.excursion_shares[0] * ours.excursion
+        alongside = np.where(excursion != 0, _pair(theirs, 0) @ self.baseline_weights + excursion, baseline)
+        parts = np.column_stack([_pair(ours, self.excursion_shares[0]), alongside])
         spread = np.hypot(ours.spread, ours.excursion / 2)
         return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects, ours.oddness)
 
