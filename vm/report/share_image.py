@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 _STYLES = {"vm": ("#1f5fbf", "o-"), "baseline": ("#d9822b", "s--"), "xgboost": ("#777777", "^:")}
 
@@ -17,7 +18,10 @@ def write_share_image(curves: dict[str, pd.DataFrame], path: Path) -> None:
         for method, (colour, line) in _STYLES.items():
             axes.plot(curve.index, curve[method], line, color=colour, label=method)
         axes.set(xscale="log", xlabel="Share of wafers measured", ylabel="MSE on hidden wafers")
-        axes.set_ylim(0, 1.1 * curve.max(axis=None) or 1)
+        if (curve > 0).all(axis=None):  # the sparsest share can be ten times worse than the rest
+            axes.set_yscale("log")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+            axes.yaxis.set_major_formatter("{x:g}")
         axes.set_xticks(curve.index, [f"{share:.1%}" for share in curve.index])
         axes.set_title(target, parse_math=False)
         axes.minorticks_off()
