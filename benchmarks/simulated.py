@@ -46,7 +46,7 @@ def main() -> None:
     print(f"Nothing to learn from unmeasured wafers: {harm(has_noise_view=False):.3f} of the baseline's MSE")
     print(f"And one view is noise: {harm(has_noise_view=True):.3f}")
     kept, flagged = [], []
-    for seed in range(8):
+    for seed in range(100, 108):
         fab = simulate(seed=seed)
         healthy, summary = estimates(fab, fab.summary), fab.summary.copy()
         rows = np.flatnonzero(healthy["measured"].isna())[100::300]

@@ -10,12 +10,12 @@ from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.scores import BROKEN
 from vm.learn.signals import Signals
 
-_RIDGE = 0.5  # times the number of features
+_RIDGES = (0.5, 30.0)  # times the number of features; neighbours' slopes are easily confounded with drift
 _FAR = 4.0  # the score at which a reading begins to count as an excursion
 _RARE = 0.005  # a feature that is half as far again on more wafers than this is glitchy
 _FEWEST = 60  # wafers in a regime, for its tails to be known
 # Fitted slopes fall short of true ones, the neighbours' most, and to understate an excursion is worse.
-_UNSHRUNK, _UNSHRUNK_NEIGHBOURS = 1.2, 1.5
+_UNSHRUNK, _UNSHRUNK_NEIGHBOURS = 1.2, 2.5
 _DOUBT = 15.0  # what measured excursions must outweigh to shorten the line
 
 
@@ -37,7 +37,7 @@ class Slopes:
     def learn(cls, signals: Signals, estimates: Floats, sensor: Ints, is_level: Mask) -> Self:
         X = np.hstack([signals.layers[:, 0], signals.surroundings])
         X -= X.mean(axis=0)
-        penalty = _RIDGE * len(sensor) * np.eye(X.shape[1])
+        penalty = len(sensor) * np.diag(np.repeat(_RIDGES, len(sensor)))
         own, of_neighbours = np.split(solve(X.T @ X + penalty, X.T @ estimates, assume_a="pos"), 2)
         far_out = (np.abs(signals.straight) > 1.5 * _FAR).sum(axis=0)
         is_steady = (far_out <= _RARE * len(X) + 2) & (
