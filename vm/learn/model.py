@@ -100,11 +100,6 @@ class Model:
         return self.semi_supervised.preparation.features
 
     @property
-    def serves_baseline(self) -> bool:
-        """Whether the unmeasured wafers failed to help."""
-        return bool(self.weights[-1] == 1)
-
-    @property
     def pseudo_labels(self) -> int:
         return max(member.pseudo_labels for member in self.semi_supervised.members)
 

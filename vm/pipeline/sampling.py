@@ -5,8 +5,8 @@ from itertools import cycle
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints
+from vm.schemas.results import AT_RISK
 
-_AT_RISK = 0.25  # probability of being out of spec
 _TURNS = ("informative", "routine", "at risk", "informative")
 
 
@@ -24,7 +24,7 @@ def choose(doubt: Floats, risk: Floats, lottery: Ints, budget: int) -> list[tupl
     for _, turn in zip(range(min(budget, len(risk))), cycle(_TURNS), strict=False):
         if routine and (turn == "routine" or not is_open.any()):
             pick, why = routine.pop(0), "routine"
-        elif turn == "at risk" and (risk[is_open] >= _AT_RISK).any():
+        elif turn == "at risk" and (risk[is_open] >= AT_RISK).any():
             pick, why = int(np.where(is_open, risk, -1).argmax()), turn
         else:
             own = np.maximum(np.diag(doubt), 1e-300)

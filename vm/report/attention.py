@@ -3,10 +3,9 @@
 import pandas as pd
 
 from vm.config import Limits
+from vm.schemas.results import AT_RISK
 
 __all__ = ["AT_RISK", "doubted", "reason_counts", "spec_risks"]
-
-AT_RISK = 0.25  # probability of being out of spec
 
 
 def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:

@@ -2,6 +2,8 @@
 
 from vm.schemas.table import TIME, Table, column, finite, one_of
 
+AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
+
 _ESTIMATE = {
     "run_id": column("str", "The run."),
     "target": column("str", "What is estimated."),
