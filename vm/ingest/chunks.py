@@ -47,8 +47,12 @@ class Scan:
 
     def thinned(self, runs: pd.DataFrame) -> pd.DataFrame:
         """The runs; in a preview that has grown too large, with only their means and categories."""
-        surplus = [name for name in runs.columns if "|" in name and not name.endswith(("|mean", "|category"))]
-        return runs.drop(columns=surplus).copy() if surplus and self.is_thinned else runs
+        if not self.is_thinned:
+            return runs
+        is_kept = ~runs.columns.str.contains("|", regex=False) | runs.columns.str.endswith(
+            ("|mean", "|category")
+        )
+        return runs if is_kept.all() else runs.loc[:, is_kept].copy()
 
     def add(self, other: "Scan") -> None:
         """Take over what another job found."""

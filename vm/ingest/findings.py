@@ -61,8 +61,8 @@ def examine(
     warnings = [f"No run has a value of {name}." for name in targets.index[targets["count"] == 0]]
     for target, rows in results.groupby("target"):
         places = pd.Series(fixed.index, fixed["run_id"])[rows["run_id"]].to_numpy()
-        values = pd.Series(rows["value"].to_numpy(), places)
-        if copies := _copies(runs[list(numeric)], values):
+        values = pd.Series(rows["value"].to_numpy(), places).iloc[-1000:]
+        if copies := _copies(runs.loc[values.index][list(numeric)], values.to_numpy()):
             sensors = some(sorted({numeric[name] for name in copies}))
             remedy = "Add any that are known only after metrology to sensors.ignore."
             warnings.append(f"Sensors that look like a copy of {target}: {sensors}. {remedy}")
@@ -81,12 +81,10 @@ def examine(
     )
 
 
-def _copies(features: pd.DataFrame, values: pd.Series) -> list[str]:
+def _copies(features: pd.DataFrame, target: np.ndarray) -> list[str]:
     """Features that order the runs as the target does. Ranks, since one gross value can fake or hide it."""
-    values = values.iloc[-1000:]
-    cells, target = features.loc[values.index].to_numpy().T, values.to_numpy()
     copies = []
-    for name, column in zip(features.columns, cells, strict=True):
+    for name, column in zip(features.columns, features.to_numpy().T, strict=True):
         both = ~np.isnan(column)
         if both.sum() >= _FEWEST_RUNS:
             ranks = [np.unique(side[both], return_inverse=True)[1] for side in (column, target)]

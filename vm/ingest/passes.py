@@ -18,15 +18,15 @@ def whole_runs(
     ledger: Ledger, listing: Listing, found: chunks.Scan, format: SensorFormat
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the rows of every run that the scan touched, and an outline of the stored runs they replace."""
-    fresh = pd.concat(
-        [runs.assign(chunk=number) for number, runs in enumerate(found.chunks)]
-        or [RUNS.empty().drop(columns=["run_id", "ingested_at"]).assign(fault="", is_edge=False, chunk=0)],
+    nothing = RUNS.empty().drop(columns=["run_id", "ingested_at"]).assign(fault="", is_edge=False)
+    parts, found.chunks = found.chunks or [nothing], []
+    outline = pd.concat(
+        [runs[[*OUTLINE, "is_edge"]].assign(chunk=number) for number, runs in enumerate(parts)],
         ignore_index=True,
     )
-    found.chunks.clear()
-    pieces = _pieces(ledger, listing, fresh)
+    pieces = _pieces(ledger, listing, outline)
     if not len(pieces):
-        return fresh.drop(columns=["chunk", "is_edge"]), pieces
+        return _stacked(parts), pieces
     holders = (
         pieces[["pass", "is_edge"]].assign(source=pieces["sources"].str.split(SEPARATOR)).explode("source")
     )
@@ -44,28 +44,36 @@ def whole_runs(
     is_unread = holders["is_there"] & ~holders["is_read"]
     split = passes[(passes["pieces"] > 1) | passes.index.isin(holders.loc[is_unread, "pass"])]
     if len(split):
-        inside = _pass_of(fresh, split)
+        inside = _pass_of(outline, split)
         distinct = pieces[pieces["is_new"]].drop_duplicates(["pass", "started_at", "ended_at", "samples"])
         lengths = distinct.groupby("pass")["samples"].sum()
         huge = lengths.index[lengths > ledger.config.capacity.samples_per_run]
-        refused = fresh.loc[inside[inside.isin(huge)].drop_duplicates().index].assign(fault=TOO_LONG)
+        refused = outline.loc[inside[inside.isin(huge)].drop_duplicates().index, OUTLINE]
         split = split[~split.index.isin(huge)]
         is_needed = (is_unread | ~holders["is_edge"].fillna(True)) & holders["pass"].isin(split.index)
         files = [listing.present[source] for source in sorted(set(holders.loc[is_needed, "source"]))]
         sizes = split.groupby("key", sort=False)["size"].sum()
         redone = chunks.gather(files, found.edges, sizes, format, ledger.state["spelling"])
         whole = [found.thinned(runs[_pass_of(runs, split).notna()]) for runs in redone]
-        fresh = fresh[inside.isna()]
-        fresh = pd.concat([fresh, refused, *whole], ignore_index=True)
+        for number, is_whole in inside.isna().groupby(outline["chunk"]):
+            parts[number] = parts[number][is_whole.to_numpy()]
+        parts += [*whole, refused.assign(fault=TOO_LONG)] if len(refused) else whole
 
     stored = pieces[~pieces["is_new"] & pieces["pass"].isin(passes.index)]
     bereft = passes[passes.index.isin(holders.loc[~holders["is_there"], "pass"])]
-    return _keep_fuller(ledger, fresh.drop(columns=["chunk", "is_edge"]), stored, bereft)
+    return _keep_fuller(ledger, _stacked(parts), stored, bereft)
 
 
-def _pieces(ledger: Ledger, listing: Listing, fresh: pd.DataFrame) -> pd.DataFrame:
+def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Empties `parts`, since the table may take much of the memory."""
+    runs = pd.concat(parts, ignore_index=True).drop(columns="is_edge")
+    parts.clear()
+    return runs
+
+
+def _pieces(ledger: Ledger, listing: Listing, outline: pd.DataFrame) -> pd.DataFrame:
     """Outline the new and the stored runs, numbered by `pass`. New ones that stand alone are left out."""
-    new = fresh[[*OUTLINE, "chunk", "is_edge"]].drop_duplicates(["chunk", "key", "started_at"], keep="last")
+    new = outline.drop_duplicates(["chunk", "key", "started_at"], keep="last")
     stored = _stored_nearby(ledger, listing, new)
     pieces = pd.concat([new.assign(is_new=True), stored.assign(is_new=False)], ignore_index=True)
     pieces = pieces.sort_values(["key", "started_at"], ignore_index=True)

@@ -1,9 +1,5 @@
 """Samples in, rows of the runs table out. A run's rows depend on its own samples alone, in any order."""
 
-import zlib
-from dataclasses import dataclass
-from datetime import timedelta
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,29 +10,12 @@ from vm.ingest import statistics
 from vm.ingest.cells import SENTINELS, is_sentinel
 from vm.ingest.columns import matches
 from vm.ingest.faults import Tally, UnfitError, some
-from vm.ingest.samples import LABELS, NUMBER, TEXT, SensorFormat, widened
+from vm.ingest.ordering import Stretches, codes, cut, differs, distinct
+from vm.ingest.samples import NUMBER, TEXT, SensorFormat, widened
 from vm.ingest.statistics import Floats, Integers
 from vm.schemas.names import SEPARATOR, Feature
 
-MAX_PAUSES = 16
-
-
-@dataclass(frozen=True)
-class _Versions:
-    """Version i summarises the samples `order[first[i]:stop[i]]`: a whole run, or its part before a pause."""
-
-    order: Integers
-    first: Integers
-    stop: Integers
-
-    @property
-    def sizes(self) -> Integers:
-        return self.stop - self.first
-
-    def spelled_out(self) -> tuple[Integers, Integers]:
-        """Every version's samples one after another, and the version of each."""
-        version = np.repeat(np.arange(len(self.first)), self.sizes)
-        return self.order[np.arange(len(version)) + (self.stop - self.sizes.cumsum())[version]], version
+TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
 def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.DataFrame:
@@ -44,31 +23,23 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
     config = format.config.sensors
     if config.long:
         samples = widened(samples, format)
-    ticks, keys = samples["at"].to_numpy(), _codes(samples["key"])
-    order = np.lexsort((ticks, keys))
-    is_new_run = _differs(keys[order]) | (np.diff(ticks[order], prepend=0) > _ticks(config.pass_gap))
-    run = np.empty(len(order), np.int64)
-    run[order] = is_new_run.cumsum() - 1
-    sources = _distinct(samples["source"], order, run[order], is_sorted=True)
-
-    versions = _cut(_without_repeats(samples, order, run, ticks), run, ticks, _ticks(config.quiet))
-    rows, version = versions.spelled_out()
-    first, last = versions.order[versions.first], versions.order[versions.stop - 1]
-    ended_at = pd.to_datetime(ticks[last], unit="us", utc=True)
+    stretches, sources = cut(samples, config)
+    ticks, heads, version = samples["at"].to_numpy(), stretches.heads, stretches.version
+    firsts = np.flatnonzero(differs(version))
+    ended_at = pd.to_datetime(np.maximum.reduceat(ticks[stretches.tails], firsts), unit="us", utc=True)
+    no_context = SEPARATOR * (len(config.context) - 1)
     runs = pd.DataFrame(
         {
-            "key": samples["key"].gather(first).cast(pl.String).to_pandas(),
-            "started_at": pd.to_datetime(ticks[first], unit="us", utc=True),
+            "key": _first(samples["key"], heads, version),
+            "started_at": pd.to_datetime(ticks[heads[firsts]], unit="us", utc=True),
             "ended_at": ended_at,
             "ready_at": ended_at + config.quiet if config.layout == "trace" else ended_at,
-            "route": _distinct(samples["tool"], rows, version).to_pandas(),
-            "context": _first(samples["context"], rows, version).fillna(
-                SEPARATOR * (len(config.context) - 1)
-            ),
-            "lot": _first(samples["lot"], rows, version).fillna(""),
-            "aliases": _first(samples["aliases"], rows, version),
-            "samples": versions.sizes,
-            "sources": sources.gather(run[first]).to_pandas(),
+            "route": distinct(samples["tool"], heads, version).to_pandas(),
+            "context": _first(samples["context"], heads, version).fillna(no_context),
+            "lot": _first(samples["lot"], heads, version).fillna(""),
+            "aliases": _first(samples["aliases"], heads, version),
+            "samples": np.add.reduceat(stretches.size, firsts),
+            "sources": sources.to_pandas(),
             "fault": "",
         }
     )
@@ -76,15 +47,13 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
     sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
     columns = samples.to_dict()
     values = [_readings(columns, sensor, config, tally) for sensor in sensors]
-    features, has_value, is_disputed = _features(
-        samples["step"], sensors, values, ticks, rows, version, format
-    )
+    features, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
     categories = {}
     for place, sensor in enumerate(sensors):
         # Words among a run's numbers are failed readings, not a category.
         if TEXT + sensor in columns and not has_value[place].all():
-            words = _first(samples[TEXT + sensor], rows, version).mask(has_value[place])
-            categories[Feature(sensor, "", "category").name] = words
+            words = _first(samples[TEXT + sensor], stretches.rows(), np.repeat(version, stretches.size))
+            categories[Feature(sensor, "", "category").name] = words.mask(has_value[place])
     categories = {name: words for name, words in categories.items() if words.notna().any()}
 
     runs.loc[~has_value.any(axis=0), "fault"] = "no sensor has a usable number"
@@ -96,9 +65,6 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, tally: Tally) -> pd.D
         )
     runs.loc[runs["samples"] > format.config.capacity.samples_per_run, "fault"] = TOO_LONG
     return pd.concat([runs, features, *([pd.DataFrame(categories)] if categories else [])], axis=1)
-
-
-TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
 def _readings(columns: dict[str, pl.Series], sensor: str, config: Sensors, tally: Tally) -> Floats:
@@ -125,104 +91,49 @@ def _readings(columns: dict[str, pl.Series], sensor: str, config: Sensors, tally
     return values
 
 
-def _without_repeats(samples: pl.DataFrame, order: Integers, run: Integers, ticks: Integers) -> Integers:
-    """Drop repeated rows, and order those that share an instant by their contents, not their file."""
-    is_new = _differs(run[order]) | _differs(ticks[order])
-    tied = np.flatnonzero(~is_new | ~np.append(is_new[1:], True))
-    if not len(tied):
-        return order
-    digest = np.zeros(len(tied), np.uint64)
-    for column in samples[order[tied]].drop("key", "at", "source"):
-        cells = column.cast(pl.String) if column.name in LABELS else column
-        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
-        hashes = pd.util.hash_array(cells.hash().to_numpy() ^ np.uint64(zlib.crc32(column.name.encode())))
-        digest += hashes * cells.is_not_null().to_numpy()
-    instant = is_new.cumsum()[tied]
-    within = np.lexsort((digest, instant))
-    order = order.copy()
-    order[tied] = order[tied[within]]
-    return np.delete(order, tied[~(_differs(instant) | _differs(digest[within]))])
-
-
-def _cut(order: Integers, run: Integers, ticks: Integers, quiet: int) -> _Versions:
-    is_start = _differs(run[order])
-    stop = np.append(np.flatnonzero(is_start | (np.diff(ticks[order], prepend=0) > quiet))[1:], len(order))
-    owner = run[order[stop - 1]]
-    pauses_before = np.arange(len(stop)) - np.searchsorted(owner, owner)
-    is_kept = (pauses_before < MAX_PAUSES) | np.append(is_start, True)[stop]
-    return _Versions(order, np.flatnonzero(is_start)[owner[is_kept]], stop[is_kept])
-
-
 def _features(
-    steps: pl.Series,
+    samples: pl.DataFrame,
     sensors: list[str],
     values: list[Floats],
-    ticks: Integers,
-    rows: Integers,
-    version: Integers,
+    stretches: Stretches,
     format: SensorFormat,
 ) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
     """The features, and by sensor and version whether it has any value and whether two disagree."""
     is_trace = format.config.sensors.layout == "trace"
     wanted = statistics.TRACE if is_trace else statistics.SUMMARY
-    names = steps.unique()
-    if len(names) * len(sensors) * len(wanted) > format.config.capacity.features:
+    labels, ticks = samples["step"], samples["at"].to_numpy()
+    names = labels.gather(stretches.heads).unique().sort()
+    if len(names) * len(sensors) * len(wanted.names) > format.config.capacity.features:
         raise UnfitError(
             f"{len(names):,} steps of {len(sensors):,} sensors make more features than capacity.features "
             "allows; check sensors.step"
         )
-    step = _codes(steps)[rows]
-    by_step = np.argsort(version << 32 | step, kind="stable")
-    rows, step = rows[by_step], step[by_step]
-    starts = np.flatnonzero(_differs(version) | _differs(step))
-    results = statistics.summarise_steps(values, ticks, rows, starts, wanted)
-    durations = (ticks[rows[np.append(starts[1:], len(rows)) - 1]] - ticks[rows[starts]]) / 1e6
+    stretches = stretches.sorted_by(codes(labels.gather(stretches.heads)))
+    step = codes(labels.gather(stretches.heads))
+    firsts = np.flatnonzero(differs(stretches.version) | differs(step))
+    step, version = step[firsts], stretches.version[firsts]
+    results = statistics.summarise_steps(
+        values, ticks, stretches.rows(), np.add.reduceat(stretches.size, firsts), wanted
+    )
+    durations = (np.maximum.reduceat(ticks[stretches.tails], firsts) - ticks[stretches.heads[firsts]]) / 1e6
 
-    step, version = step[starts], version[starts]
-    firsts = np.flatnonzero(_differs(version))
-    has_value = np.logical_or.reduceat(~np.isnan(results).all(axis=1), firsts, axis=1)
-    is_disputed = np.logical_or.reduceat(np.isinf(results[:, 0]), firsts, axis=1)
-    results = results.reshape(len(sensors) * len(wanted), len(starts))
-    kinds = [(sensor, statistic) for sensor in sensors for statistic in wanted]
+    by_version = np.flatnonzero(differs(version))
+    has_value = np.logical_or.reduceat(~np.isnan(results[:, :, 0]), by_version).T
+    is_disputed = np.logical_or.reduceat(np.isinf(results[:, :, 0]), by_version).T
+    kinds = [(sensor, statistic) for sensor in sensors for statistic in wanted.names]
+    table = np.full((len(by_version), len(names), len(kinds) + is_trace), np.nan)
+    place = pd.Index(codes(names)).get_indexer(step)
+    table[version, place, : len(kinds)] = results.reshape(len(step), -1)
     if is_trace:
-        results, kinds = np.vstack([results, durations]), [*kinds, ("", "duration")]
-    table = np.full((len(names), len(kinds), len(firsts)), np.nan)
-    for place, code in enumerate(_codes(names)):
-        table[place][:, version[step == code]] = results[:, step == code]
+        table[version, place, -1], kinds = durations, [*kinds, ("", "duration")]
     columns = [Feature(sensor, name, statistic).name for name in names for sensor, statistic in kinds]
-    return pd.DataFrame(table.reshape(-1, len(firsts)).T, columns=columns, copy=False), has_value, is_disputed
-
-
-def _distinct(labels: pl.Series, rows: Integers, group: Integers, *, is_sorted: bool = False) -> pl.Series:
-    """Each group's distinct labels, joined in order of first appearance or else sorted."""
-    changes = np.flatnonzero(_differs(group) | _differs(_codes(labels)[rows]))
-    seen = pl.DataFrame({"group": group[changes], "label": labels.gather(rows[changes]).cast(pl.String)})
-    if len(changes) == group[-1] + 1:
-        return seen["label"].fill_null("")
-    seen = seen.unique(maintain_order=True)
-    seen = seen.sort("group", "label") if is_sorted else seen
-    return seen.group_by("group", maintain_order=True).agg(pl.col("label").str.join(SEPARATOR))["label"]
+    return pd.DataFrame(table.reshape(len(table), -1), columns=columns, copy=False), has_value, is_disputed
 
 
 def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
     """Each version's first label that is not blank."""
-    count = int(version[-1]) + 1
-    if labels.has_nulls():
-        is_given = labels.is_not_null().to_numpy()[rows]
-        rows, version = rows[is_given], version[is_given]
-    firsts = np.flatnonzero(_differs(version))
+    count, is_given = int(version[-1]) + 1, labels.gather(rows).is_not_null().to_numpy()
+    rows, version = rows[is_given], version[is_given]
+    firsts = np.flatnonzero(differs(version))
     given = labels.gather(rows[firsts]).cast(pl.String).to_pandas().astype("str")
     return given.set_axis(version[firsts]).reindex(range(count))
-
-
-def _codes(labels: pl.Series) -> Integers:
-    return labels.to_physical().fill_null(2**32 - 1).to_numpy().astype(np.int64)
-
-
-def _differs(values: NDArray[np.generic]) -> NDArray[np.bool_]:
-    """Whether each value differs from the one before; the first does."""
-    return np.append(True, values[1:] != values[:-1])[: len(values)]
-
-
-def _ticks(span: timedelta) -> int:
-    return span // timedelta(microseconds=1)

@@ -1,9 +1,7 @@
 """The statistics that summarise a sensor over one step of one run."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,119 +9,97 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_BLOCK_CELLS = 1 << 17  # fits the processor's cache
+_BLOCK_CELLS = 1 << 18  # more would outgrow the cache; fewer would have threads fight over the interpreter
 
 
-class Block:
-    """Steps of about one length. `values` is sensors x steps x samples, in time order and padded with NaN.
+class Statistics(NamedTuple):
+    """`compute` gives sensors x steps for each name, and may overwrite its input.
 
-    `seconds` is steps x samples, from each step's start. Every statistic is sensors x steps.
+    It takes steps of about one length: values as sensors x steps x samples, in time order and padded with
+    NaN, and steps x samples of seconds from each step's start. The first statistic is NaN without readings.
     """
 
-    def __init__(self, values: Floats, seconds: Floats) -> None:
-        self.values, self.seconds = values, seconds
-        self.is_missing = np.isnan(values)
-        self.count: Integers = values.shape[-1] - _count(self.is_missing)
+    names: tuple[str, ...]
+    compute: Callable[[Floats, Floats], Sequence[Floats]]
 
-    @cached_property
-    def ordered(self) -> Floats:
-        return np.sort(self.values)
 
-    def ranked(self, rank: Integers) -> Floats:
-        """The value at a rank from the smallest."""
-        sensors, steps, samples = self.values.shape
-        starts = np.arange(0, self.values.size, samples).reshape(sensors, steps)
-        return np.asarray(self.ordered.take(starts + rank.clip(0, samples - 1)))
+def _of_trace(values: Floats, seconds: Floats) -> Sequence[Floats]:
+    flags = np.empty((3, *values.shape), dtype=bool)
+    is_missing = np.isnan(values, out=flags[0])
+    np.equal(values, 0, out=flags[1])
+    np.less(values, 0, out=flags[2])
+    missing, zeros, negatives = _count(flags)
+    count = values.shape[-1] - missing
+    active = count - zeros
 
-    @cached_property
-    def median(self) -> Floats:
-        return (self.ranked((self.count - 1) // 2) + self.ranked(self.count // 2)) / 2
+    # The ranks of the largest value, the middle two, and the middle two of those that are not zero.
+    ranks = np.array([2 * count - 2, count - 1, count, active - 1, active]) >> 1
+    ranks[3:] += zeros * (ranks[3:] >= negatives)
+    ordered, starts = np.sort(values), np.arange(0, values.size, values.shape[-1]).reshape(count.shape)
+    ranked = ordered.take(starts + ranks.clip(0, values.shape[-1] - 1))
+    median, active_median = (ranked[1::2] + ranked[2::2]) / 2
 
-    @cached_property
-    def centred(self) -> Floats:
-        """Values less their median, so that squares keep their digits; zero where missing."""
-        centred = self.values - self.median[..., None]
-        np.copyto(centred, 0, where=self.is_missing)
-        return centred
+    values -= median[..., None]  # so that squares keep their digits
+    np.copyto(values, 0, where=is_missing)
+    total, squares = np.einsum("ijk->ij", values), np.einsum("ijk,ijk->ij", values, values)
+    return (
+        median + total / count,
+        median * count + total,
+        np.sqrt((squares - total**2 / count).clip(0) / (count - 1)),
+        ordered[..., 0],
+        ranked[0],
+        median,
+        np.where(active > 0, active_median, np.nan),
+        np.where(count > 0, active, np.nan),
+        _slope(values, seconds, is_missing, count, total),
+    )
 
-    @cached_property
-    def total(self) -> Floats:
-        return np.asarray(np.einsum("ijk->ij", self.centred))
 
-    @cached_property
-    def active(self) -> Integers:
-        return self.count - _count(self.values == 0)
+def _slope(
+    values: Floats, seconds: Floats, is_missing: NDArray[np.bool_], count: Integers, total: Floats
+) -> Floats:
+    # Mostly the sensors lack the same samples, and then one stands for all.
+    is_present = ~(is_missing[:1] if (is_missing == is_missing[0]).all() else is_missing)
+    times, squares = (np.einsum("ijk,jk->ij", is_present.astype(float), own) for own in (seconds, seconds**2))
+    spread = squares - times**2 / count
+    rise = np.einsum("ijk,jk->ij", values, seconds) - total * times / count
+    return np.where(spread > 1e-12 * squares, rise / spread, np.nan)
 
 
 def _count(flags: NDArray[np.bool_]) -> Integers:
     if flags.shape[-1] % 8:
         return np.asarray(flags.sum(-1))
-    return np.asarray(np.einsum("ijk->ij", np.bitwise_count(flags.view(np.uint64)), dtype=np.int64))
+    return np.asarray(np.einsum("...k->...", np.bitwise_count(flags.view(np.uint64)), dtype=np.int64))
 
 
-def _std(block: Block) -> Floats:
-    squares = np.einsum("ijk,ijk->ij", block.centred, block.centred) - block.total**2 / block.count
-    return np.asarray(np.sqrt(squares.clip(0) / (block.count - 1)))
-
-
-def _active_median(block: Block) -> Floats:
-    negatives, zeros = _count(block.values < 0), block.count - block.active
-    ranks = (block.active - 1) // 2, block.active // 2
-    low, high = (block.ranked(rank + zeros * (rank >= negatives)) for rank in ranks)
-    return np.where(block.active > 0, (low + high) / 2, np.nan)
-
-
-def _slope(block: Block) -> Floats:
-    # Mostly the sensors lack the same samples, and then one stands for all.
-    is_missing = block.is_missing[:1] if (block.is_missing == block.is_missing[0]).all() else block.is_missing
-    is_present = (~is_missing).astype(np.float64)
-    times = np.einsum("ijk,jk->ij", is_present, block.seconds)
-    squares = np.einsum("ijk,jk->ij", is_present, block.seconds**2)
-    spread = squares - times**2 / block.count
-    rise = np.einsum("ijk,jk->ij", block.centred, block.seconds) - block.total * times / block.count
-    return np.where(spread > 1e-12 * squares, rise / spread, np.nan)
-
-
-def _latest(block: Block) -> Floats:
+def _latest(values: Floats, seconds: Floats) -> Sequence[Floats]:
     """The last value given. Two that differ at the same instant give infinity, for the caller to report."""
-    if block.values.shape[-1] == 1:
-        return block.values[..., 0]
-    seconds = np.where(block.is_missing, -1, block.seconds)
-    last = np.where(seconds == seconds.max(-1, keepdims=True), block.values, np.nan)
+    if values.shape[-1] == 1:
+        return [values[..., 0]]
+    seconds = np.where(np.isnan(values), -1, seconds)
+    last = np.where(seconds == seconds.max(-1, keepdims=True), values, np.nan)
     low, high = np.fmin.reduce(last, -1), np.fmax.reduce(last, -1)
-    return np.where(low < high, np.inf, low)
+    return [np.where(low < high, np.inf, low)]
 
 
-Statistics = Mapping[str, Callable[[Block], Floats]]
-
-TRACE: Statistics = {
-    "mean": lambda block: block.median + block.total / block.count,
-    "sum": lambda block: block.median * block.count + block.total,  # the dose that the wafer received
-    "std": _std,
-    "min": lambda block: block.ordered[..., 0],
-    "max": lambda block: block.ranked(block.count - 1),
-    "median": lambda block: block.median,
-    # Many sensors read zero while their part of the tool idles.
-    "active_median": _active_median,
-    "active_count": lambda block: np.where(block.count > 0, block.active, np.nan),
-    "slope": _slope,
-}
-SUMMARY: Statistics = {"value": _latest}
+# `sum` is the dose that the wafer received. Many sensors read zero while their part of the tool idles, and
+# the active statistics leave those samples out.
+TRACE = Statistics(
+    ("mean", "sum", "std", "min", "max", "median", "active_median", "active_count", "slope"), _of_trace
+)
+SUMMARY = Statistics(("value",), _latest)
 
 
 def summarise_steps(
-    values: Sequence[Floats], ticks: Integers, rows: Integers, starts: Integers, statistics: Statistics
+    values: Sequence[Floats], ticks: Integers, rows: Integers, lengths: Integers, statistics: Statistics
 ) -> Floats:
-    """Return sensors x statistics x steps.
+    """Return steps x sensors x statistics.
 
-    `values` has each sensor's samples, and `ticks` their times in microseconds. Step i consists of
-    `rows[starts[i]:starts[i + 1]]`. Its result depends on no other step, down to the last bit.
+    `values` has each sensor's samples, and `ticks` their times in microseconds. Each step takes the next
+    of `lengths` from `rows`. Its result depends on no other step, down to the last bit.
     """
-    lengths = np.diff(starts, append=len(rows))
-    result = np.empty((len(values), len(statistics), len(starts)))
-
-    def fill(work: tuple[Integers, int]) -> None:
-        steps, width = work
+    starts, result = lengths.cumsum() - lengths, np.empty((len(lengths), len(values), len(statistics.names)))
+    for steps, width in _blocks(lengths, len(values)):
         offsets, last = np.arange(width), lengths[steps, None] - 1
         samples = rows[starts[steps, None] + np.minimum(offsets, last)]
         seconds = (ticks[samples] - ticks[samples[:, :1]]) / 1e6
@@ -135,13 +111,8 @@ def summarise_steps(
             for column, out in zip(columns, cells, strict=True):
                 column.take(samples, out=out, mode="clip")
             cells += padding
-            block = Block(cells, seconds)
             with np.errstate(invalid="ignore", divide="ignore"):
-                for place, statistic in enumerate(statistics.values()):
-                    result[first : first + sensors, place, steps] = statistic(block)
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        list(pool.map(fill, _blocks(lengths, len(values))))
+                result[steps, first : first + sensors] = np.transpose(statistics.compute(cells, seconds))
     return result
 
 

@@ -33,7 +33,7 @@ class ParquetReader(Reader):
         names, done = [self.header[place] for place in places], 0
         rows = max(self.batch_cells // len(self.header), 1)
         with pq.ParquetFile(self.file.path, pre_buffer=False, buffer_size=1 << 16) as table:
-            for batch in table.iter_batches(rows, columns=names, use_threads=self.cells > 1e6):
+            for batch in table.iter_batches(rows, columns=names, use_threads=False):
                 for index in self._ranges:
                     values = range(index["start"], index["stop"], index["step"])[done : done + len(batch)]
                     batch = batch.append_column(str(index["name"]), pa.array(values))
