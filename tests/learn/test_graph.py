@@ -1,13 +1,16 @@
 """The graph's parts against dense, closed-form answers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 
+from vm.learn import kernels
 from vm.learn.blend import blend_weights
 from vm.learn.chain import Chain
-from vm.learn.gaussian import GaussianProcess
-from vm.learn.kernels import Kernels, Pairing
+from vm.learn.gaussian import GaussianProcess, Posterior
+from vm.learn.kernels import Pairing, Scaling
 from vm.learn.levels import Levels
 from vm.learn.scores import NormalScores
 from vm.learn.signals import Preparation
@@ -22,7 +25,9 @@ def test_smoothing_along_the_chain_equals_the_dense_answer(past_only):
     gap = time[:, None] - time
     edges = np.exp(-np.abs(gap) / 4) * (strand[:, None] == strand) * ((gap >= 0) | (not past_only))
     expected = edges @ values / edges.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(Chain(time, strand).mean(values, 4, past_only=past_only), expected)
+    np.testing.assert_allclose(
+        next(Chain(time, strand).means(values, np.arange(40), [(4, past_only)])), expected
+    )
 
 
 @pytest.fixture(scope="module")
@@ -33,23 +38,33 @@ def small_case():
     signals = Preparation.learn(wafers, np.arange(3), has_graph=True).signals(wafers, np.arange(60))
     y = (X[:, 0] + np.sin(time / 9) + rng.normal(0, 0.3, 60))[:30]
     levels = Levels.learn(y, wafers.regime[:30])
-    process = GaussianProcess.learn(signals[:30], y, levels, Kernels.learn(signals, np.ones(3)))
+    process = GaussianProcess.learn(signals[:30], y, levels, Scaling.learn(signals, np.ones(3)))
     return process, signals, y
 
 
 def dense_covariance(process, signals):
     scale = process.levels.scale(signals.regime)
-    standardised = process.covariance(signals, signals, Pairing()) + process.weights[-1] * np.eye(
-        len(signals)
-    )
+    own, pair = process.scaling(signals), Pairing()
+    terms = [*kernels.of_circumstances(own, own, pair), *kernels.of_sensors(own, own, pair)]
+    standardised = kernels.of_level(process.levels, own, own, pair) + process.noise * kernels.of_noise(own)
+    for weight, (_, kernel) in zip([*process.of_circumstances, *process.of_sensors], terms, strict=True):
+        standardised += weight * kernel
     return standardised * np.outer(scale, scale)
+
+
+def evened(process):
+    mean = np.mean([*process.of_circumstances, *process.of_sensors, process.noise])
+    even = {name: np.full_like(getattr(process, name), mean) for name in ("of_circumstances", "of_sensors")}
+    return replace(process, noise=mean, **even)
 
 
 def test_the_graph_solve_equals_conditioning_a_dense_gaussian(small_case):
     process, signals, y = small_case
     joint, centre = dense_covariance(process, signals), process.levels.overall
     twins = np.where(np.arange(60) < 30, np.arange(60), -1)
-    mean, spread = process.estimate(signals[:30], y, signals, twins)
+    # Another process beside it must change nothing.
+    posterior = Posterior([evened(process), process], signals[:30], y)
+    (_, mean), (_, spread) = posterior.estimate(signals, twins)
     for wafer in range(60):
         others = np.delete(np.arange(30), wafer) if wafer < 30 else np.arange(30)
         weights = np.linalg.solve(joint[np.ix_(others, others)], joint[others, wafer])
@@ -57,19 +72,14 @@ def test_the_graph_solve_equals_conditioning_a_dense_gaussian(small_case):
         assert spread[wafer] ** 2 == pytest.approx(
             joint[wafer, wafer] - weights @ joint[others, wafer], rel=1e-5
         )
-    np.testing.assert_allclose(
-        np.diag(process.doubt(signals[:30], signals[30:])), spread[30:] ** 2, rtol=1e-5
-    )
+    np.testing.assert_allclose(np.diag(posterior.doubt(signals[30:])[1]), spread[30:] ** 2, rtol=1e-5)
 
 
 def test_the_learned_weights_explain_the_measurements_better_than_equal_ones(small_case):
     process, signals, y = small_case
-    equal = GaussianProcess(
-        process.levels, process.kernels, np.full(len(process.weights), process.weights.mean())
-    )
     learned, plain = (
         multivariate_normal(cov=dense_covariance(own, signals[:30])).logpdf(y - own.levels.overall)
-        for own in (process, equal)
+        for own in (process, evened(process))
     )
     assert learned > plain + 1
 

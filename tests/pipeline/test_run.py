@@ -103,7 +103,8 @@ def test_a_single_wafer_excursion_keeps_its_size(healthy, estimates_of):
         summary.loc[rows, sensor] += 8 * change
     other = estimates_of(FAB, summary=summary).iloc[rows]
     kept = (other["estimate"] - healthy["estimate"].iloc[rows]) / (-8 * 2.6)
-    assert 0.8 <= kept.mean() <= 1.25
+    assert kept.between(0.8, 1.5).all()
+    assert other["reason"].str.contains("an excursion").all()
     assert other["drivers"].str.contains(r"head_pressure_kpa -\d").all()
 
 

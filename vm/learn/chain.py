@@ -3,6 +3,8 @@
 Those weights multiply along the chain, so a sum over all edges takes two linear passes.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
@@ -28,20 +30,24 @@ class Chain:
 
     def total(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
         """For each run, the sum of `values` over its strand, each weighted by its edge; its own by 1."""
-        decay = np.exp(-self.gaps[1:] / scale)
-        # Each pass is the solve of a bidiagonal system: past[i] = values[i] + decay[i] * past[i - 1].
-        band = np.array([np.ones(len(values)), np.append(-decay, 0)])
-        ordered = np.asfortranarray(values[self.order])
-        past, _ = dtbtrs(band, ordered, uplo="L", diag="U")
-        if not past_only:
-            future, _ = dtbtrs(band, ordered, uplo="L", diag="U", trans="T")
-            past[:-1] += decay[:, None] * future[1:]
-        return np.asarray(past[self._place])
+        return self._sums(np.asfortranarray(values[self.order]), scale, past_only)[self._place]
 
-    def mean(self, values: Floats, scale: float, *, past_only: bool = False) -> Floats:
-        """`total`, divided by the sum of the weights."""
-        totals = self.total(np.column_stack([values, np.ones(len(values))]), scale, past_only=past_only)
-        return totals[:, :-1] / totals[:, -1:]
+    def means(self, values: Floats, rows: Ints, reaches: Iterable[tuple[float, bool]]) -> Iterator[Floats]:
+        """For each `scale` and `past_only`, the `total` at `rows` divided by the sum of the weights."""
+        ordered = np.ones((len(values), values.shape[1] + 1), order="F")
+        ordered[:, :-1] = values[self.order]
+        for scale, past_only in reaches:
+            totals = self._sums(ordered, scale, past_only)[self._place[rows]]
+            yield totals[:, :-1] / totals[:, -1:]
+
+    def _sums(self, ordered: Floats, scale: float, past_only: bool) -> Floats:
+        # Each pass is the solve of a bidiagonal system: past[i] = values[i] + decay[i] * past[i - 1].
+        band = np.array([np.ones(len(ordered)), np.append(-np.exp(-self.gaps[1:] / scale), 0)])
+        sums: Floats = dtbtrs(band, ordered, uplo="L", diag="U")[0]
+        if not past_only:
+            sums -= ordered
+            sums += dtbtrs(band, ordered, uplo="L", diag="U", trans="T")[0]
+        return sums
 
     def rhythm(self) -> Floats:
         """For each run, the logarithms of the idle time, the recent load, and its place in a burst."""

@@ -3,25 +3,22 @@
 Their mean is steadier than any one fit, and every measured wafer has a member that never learned from it.
 """
 
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.excursions import Slopes
-from vm.learn.member import Member, find_relevance
+from vm.learn.arrays import Floats, Ints, Mask, evenly
+from vm.learn.drivers import Drivers
+from vm.learn.excursions import Excursions
+from vm.learn.gaussian import Posterior
+from vm.learn.member import Member, Sample
 from vm.learn.signals import Preparation, Signals
+from vm.learn.threads import in_threads
 from vm.learn.wafers import Columns, Wafers
 
 _FOLDS = 4
-_SLOPE_SAMPLE = 600
-_MANY = 600  # wafers
-
-_Result = TypeVar("_Result")
+_MOST_UNMEASURED = 800  # wafers that get a first estimate, and so may get a pseudo-label
 
 
 class Opinion(NamedTuple):
@@ -29,8 +26,8 @@ class Opinion(NamedTuple):
 
     smoothed: Floats
     trees: Floats
-    spread: Floats
-    excursion: Floats  # to be added for readings beyond experience, where the other two level off
+    spread: Floats  # the baseline has none for unmeasured wafers
+    is_excursion: Mask
     effects: Floats  # (wafers, features): roughly what each of the committee's features adds
     oddness: Floats
 
@@ -40,62 +37,79 @@ class Committee:
     preparation: Preparation
     members: list[Member]
     blind_to: list[Ints]  # for each member, the names of the measured wafers in its fold
-    slopes: Slopes
+    drivers: Drivers
+    excursions: Excursions
 
     @classmethod
     def learn(
         cls, wafers: Wafers, y: Floats, columns: Columns, views: list[Ints] | None, *, rounds: int, seed: int
     ) -> Self:
         """Without `views` there is no graph and no co-training: the baseline."""
-        everyone, measured = np.arange(len(y)), np.flatnonzero(~np.isnan(y))
-        measured = measured[np.lexsort((wafers.time[measured], wafers.regime[measured]))]
-        folds = [measured[fold::_FOLDS] for fold in range(min(_FOLDS, len(measured)))]
-        shares = [np.setdiff1d(everyone, fold) for fold in folds]
+        measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
+        rows = np.concatenate([measured, unmeasured[evenly(len(unmeasured), _MOST_UNMEASURED)]])
+        in_turn = np.lexsort((wafers.time[measured], wafers.regime[measured]))
+        folds = [in_turn[fold::_FOLDS] for fold in range(min(_FOLDS, len(measured)))]
 
         preparation = Preparation.learn(wafers, columns.sensor, has_graph=views is not None)
-        signals = preparation.signals(wafers, everyone)
-        relevance = np.array(_each(lambda n: find_relevance(signals, y, shares[n]), len(folds)))
+        signals = preparation.signals(wafers, rows)
+
+        def sample(fold: Ints) -> Sample:
+            others = np.setdiff1d(np.arange(len(rows)), fold)
+            return Sample.of(signals[others], y[rows[others]])
+
+        relevance = np.array(in_threads(lambda fold: sample(fold).relevance(), folds))
         kept = np.flatnonzero(relevance.any(axis=0))
         if len(kept) < len(columns.sensor):
             preparation = replace(preparation, features=kept)
-            signals = preparation.signals(wafers, everyone)
+            signals = preparation.signals(wafers, rows)
         views = [own for view in views or [kept] if len(own := np.flatnonzero(np.isin(kept, view)))]
-        members = _each(
-            lambda n: Member.learn(
-                signals, y, shares[n], relevance[n, kept], views, rounds=rounds, seed=seed + n
-            ),
-            len(folds),
+
+        def member(number: int) -> Member:
+            own = sample(folds[number])
+            return Member.learn(own, relevance[number, kept], views, rounds=rounds, seed=seed + number)
+
+        members = in_threads(member, range(len(folds)))
+        drivers = Drivers.learn(Sample.of(signals, y[rows]), members[0].process)
+        excursions = Excursions.learn(
+            wafers, y, columns, preparation, process=members[0].process, relevance=relevance.mean(axis=0)
         )
-        slopes = Slopes.learn(
-            *_estimated(members[0], signals, y), columns.sensor[kept], columns.is_level[kept]
-        )
-        return cls(preparation, members, [wafers.name[fold] for fold in folds], slopes)
+        return cls(preparation, members, [wafers.name[measured[fold]] for fold in folds], drivers, excursions)
+
+    def scale(self, regime: Ints) -> Floats:
+        """The target's standard deviation in each regime."""
+        return self.members[0].process.levels.scale(regime)
 
     def opinion(self, wafers: Wafers, y: Floats, asked: Ints) -> Opinion:
-        known, values, wanted, twins = self._signals(wafers, y, asked)
+        """An excursion is estimated as if it were like its neighbours, and then lifted. It moves no other."""
+        lifts, errors = self.excursions.lifts(wafers, y)
+        lift, is_excursion = lifts[asked].sum(axis=1), lifts.sum(axis=1) != 0
+        calmed = self.preparation.without_readings(wafers, np.flatnonzero(is_excursion))
+        known, values, wanted, twins = self._signals(calmed, np.where(is_excursion, np.nan, y), asked)
+
         is_blind = np.array([np.isin(wafers.name[asked], names) for names in self.blind_to])
         votes = is_blind | ~is_blind.any(axis=0)
+        means, spreads = self._posterior(known, values).estimate(wanted, twins, has_spread=wanted.has_graph)
+        answers = [means, [member.tree_estimates(wanted) for member in self.members], spreads]
+        smoothed, trees, spread = np.einsum("kmw,mw->kw", answers, votes / votes.sum(axis=0))
 
-        def answer(number: int) -> Floats:
-            member = self.members[number]
-            mean, spread = member.process.estimate(known, values, wanted, twins)
-            return np.array([mean, member.tree_estimates(wanted), spread])
-
-        # On small arrays, threads only fight over the interpreter.
-        count = len(self.members)
-        answers = np.array(_each(answer, count) if len(asked) > _MANY else list(map(answer, range(count))))
-        smoothed, trees, spread = np.einsum("mkw,mw->kw", answers, votes / votes.sum(axis=0))
-        scale = self.members[0].process.levels.scale(wanted.regime)
-        excursions = scale[:, None] * self.slopes.excursions(wanted, spread / scale)
-        effects = scale[:, None] * self.slopes.effects(wanted) + excursions
+        effects = self.scale(wanted.regime)[:, None] * self.drivers.effects(wanted)
+        effects[:, np.searchsorted(self.preparation.features, self.excursions.gauge.columns)] += lifts[asked]
         return Opinion(
-            smoothed, trees, spread, excursions.sum(axis=1), effects, (wanted.layers[:, 0] ** 2).mean(axis=1)
+            smoothed=smoothed + lift,
+            trees=trees + lift,
+            spread=np.hypot(spread, np.hypot(errors[asked], lift / 4)),
+            is_excursion=is_excursion[asked],
+            effects=effects,
+            oddness=(wanted.layers[:, 0] ** 2).mean(axis=1),
         )
 
     def doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> Floats:
         """The covariance of what the asked wafers would measure, given the measurements so far."""
-        known, _, wanted, _ = self._signals(wafers, y, asked)
-        return np.asarray(np.mean([member.process.doubt(known, wanted) for member in self.members], axis=0))
+        known, values, wanted, _ = self._signals(wafers, y, asked)
+        return np.asarray(self._posterior(known, values).doubt(wanted).mean(axis=0))
+
+    def _posterior(self, known: Signals, values: Floats) -> Posterior:
+        return Posterior([member.process for member in self.members], known, values)
 
     def _signals(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Signals, Floats, Signals, Ints]:
         measured = np.flatnonzero(~np.isnan(y))
@@ -108,17 +122,3 @@ class Committee:
             signals[np.searchsorted(rows, asked)],
             twins,
         )
-
-
-def _estimated(member: Member, signals: Signals, y: Floats) -> tuple[Signals, Floats]:
-    """The measured wafers and a sample of the others, with their standardised values or estimates."""
-    measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
-    others, process = unmeasured[evenly(len(unmeasured), _SLOPE_SAMPLE)], member.process
-    estimates, _ = process.estimate(signals[measured], y[measured], signals[others], np.full(len(others), -1))
-    sample = signals[np.concatenate([measured, others])]
-    return sample, process.levels.standardise(np.concatenate([y[measured], estimates]), sample.regime)
-
-
-def _each(work: Callable[[int], _Result], count: int) -> list[_Result]:
-    with ThreadPoolExecutor(min(count, os.cpu_count() or 1)) as pool:
-        return list(pool.map(work, range(count)))

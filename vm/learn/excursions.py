@@ -1,78 +1,138 @@
-"""A straight-line account of the estimates. It explains them, and carries them past what was ever seen."""
+"""Wafers whose sensors are far out. Kernels and trees level off there, so a straight line takes over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve
 
-from vm.learn.arrays import Floats, Ints, Mask
-from vm.learn.scores import BROKEN
-from vm.learn.signals import Signals
+from vm.learn import kernels
+from vm.learn.arrays import Floats, Mask, evenly
+from vm.learn.gauge import FAR, Gauge, is_alike, is_steady
+from vm.learn.gaussian import GaussianProcess
+from vm.learn.levels import Levels
+from vm.learn.likelihood import Batch, invert, likeliest_weights
+from vm.learn.signals import Preparation
+from vm.learn.wafers import Columns, Wafers
 
-_RIDGES = (0.5, 30.0)  # times the number of features; neighbours' slopes are easily confounded with drift
-_FAR = 4.0  # the score at which a reading begins to count as an excursion
-_RARE = 0.005  # a feature that is half as far again on more wafers than this is glitchy
-_FEWEST = 60  # wafers in a regime, for its tails to be known
-# Fitted slopes fall short of true ones, the neighbours' most, and to understate an excursion is worse.
-_UNSHRUNK, _UNSHRUNK_NEIGHBOURS = 1.2, 2.5
-_DOUBT = 15.0  # what measured excursions must outweigh to shorten the line
+_MOST_MEASURED = 600
+_EXPECTED = (
+    0.3,
+    0.15,
+    1.0,
+    kernels.EXPECTED_NOISE,
+)  # own readings, the tool's state, the circumstances, noise
+_LEAST_SKILL = 0.2  # the line's leave-one-out R² within regimes
+_LEAST_EFFECT = 0.75  # standard deviations of the target
+# An effect needs this many standard errors; and more, the likelier its reading is to be mere noise.
+_SIGNIFICANT, _SIGNIFICANT_TIMES_DISTANCE = 1.75, 13.0
+_MARGIN = 1.28  # standard errors that are added, since to understate an excursion is the worse mistake
+_DOUBT = 6.0  # what measured excursions must outweigh to shorten the line
 
 
 @dataclass(frozen=True)
-class Slopes:
-    """The standardised target per unit of each feature's score.
+class Excursions:
+    """The standardised target per unit of each reading, from a Bayesian linear regression.
 
     A noisy sensor's own reading is discounted, and its neighbours' readings make up the rest. The two
     slopes together are the true one, which is what a reading far above the noise deserves.
     """
 
-    own: Floats
-    of_neighbours: Floats
-    is_steady: Mask  # not glitchy, so that its tails may be taken at face value
-    is_level: Mask
-    sensor: Ints
+    gauge: Gauge
+    levels: Levels
+    is_watched: Mask  # the features that may set off an excursion
+    is_counter: Mask
+    slopes: Floats
+    prior: Floats  # their variance before the measurements
+    learned: Floats  # the part of their covariance that the measurements removed
 
     @classmethod
-    def learn(cls, signals: Signals, estimates: Floats, sensor: Ints, is_level: Mask) -> Self:
-        X = np.hstack([signals.layers[:, 0], signals.surroundings])
-        X -= X.mean(axis=0)
-        penalty = len(sensor) * np.diag(np.repeat(_RIDGES, len(sensor)))
-        own, of_neighbours = np.split(solve(X.T @ X + penalty, X.T @ estimates, assume_a="pos"), 2)
-        far_out = (np.abs(signals.straight) > 1.5 * _FAR).sum(axis=0)
-        is_steady = (far_out <= _RARE * len(X) + 2) & (
-            np.unique_counts(signals.regime).counts.max() >= _FEWEST
+    def learn(
+        cls,
+        wafers: Wafers,
+        y: Floats,
+        columns: Columns,
+        preparation: Preparation,
+        *,
+        process: GaussianProcess,
+        relevance: Floats,
+    ) -> Self:
+        """`process` says what else moves the target, so that drift is not taken for a slope."""
+        features = preparation.features[columns.is_level[preparation.features]]
+        gauge = Gauge.learn(wafers, features, preparation.gap * preparation.has_graph)
+        is_counter = np.isin(columns.sensor[gauge.columns], columns.sensor[preparation.counters.columns])
+        readings, around = gauge.read(wafers)
+        is_watched, is_measured = is_steady(readings) & ~is_counter, ~np.isnan(y)
+        own = np.where(np.isnan(readings), around, readings.clip(-FAR, FAR))
+        # Neighbours tell only of a sensor that drifts.
+        drifts = ((own * around).sum(axis=0) / ((around**2).sum(axis=0) + 1e-9)).clip(0, 1)
+        state = drifts * (3 * around + own) / 4
+
+        levels = Levels.learn(y[is_measured], wafers.regime[is_measured])
+        apart = {label: scale for label, scale in levels.scales.items() if not is_alike(scale, levels.within)}
+        levels = replace(levels, scales=apart)
+        # No wafer that may be found far out has a say, so none is estimated from its own measurement.
+        rows = np.flatnonzero(is_measured & ~(_distances(readings, around) > FAR)[:, is_watched].any(axis=1))
+        if not is_watched.any() or not len(rows):
+            nothing = np.zeros(len(is_watched))
+            return cls(gauge, levels, nothing > 0, is_counter, nothing, nothing, np.diag(nothing))
+
+        rows, share = rows[evenly(len(rows), _MOST_MEASURED)], relevance[features] / relevance[features].sum()
+        own, state = own[rows], state[rows]
+        measured = replace(preparation, features=features[:1]).signals(wafers, rows)  # its layers go unused
+        linear = [(inputs * share) @ inputs.T for inputs in (own, state)]
+        others = [kernel for _, kernel in kernels.of_circumstances(measured, measured, kernels.Pairing())]
+        batch = Batch(
+            [*linear, np.tensordot(process.of_circumstances, others, 1), kernels.of_noise(measured)],
+            kernels.of_level(levels, measured, measured, kernels.Pairing()),
+            levels.scaled(y[rows], measured.regime),
         )
-        return cls(own, of_neighbours, is_steady, is_level, sensor)
+        weights = likeliest_weights([batch], _EXPECTED)
+        precision, _ = invert(batch.covariance(weights))
+        pull, shared = precision @ batch.values, (weights[0] * own + weights[1] * drifts * state) * share
+        is_watched &= 1 - np.mean((pull / np.diag(precision)) ** 2) >= _LEAST_SKILL
+        prior = (weights[0] + weights[1] * drifts**2) * share
+        return cls(gauge, levels, is_watched, is_counter, pull @ shared, prior, shared.T @ precision @ shared)
 
-    def effects(self, signals: Signals) -> Floats:
-        """What each feature adds to each wafer's estimate, within experience."""
-        return self.own * signals.layers[:, 0] + self.of_neighbours * signals.surroundings
+    def lifts(self, wafers: Wafers, y: Floats) -> tuple[Floats, Floats]:
+        """What each of the gauge's columns adds to each wafer, and the standard error of their sum.
 
-    def excursions(self, signals: Signals, spread: Floats) -> Floats:
-        """What each feature must add to that, where kernels and trees have levelled off.
-
-        It takes a sensor's level far out, with an effect above `spread`. Anything less is mostly a glitch.
+        Both are 0 unless a watched feature is far out, with an effect that is large and hardly in doubt.
         """
-        own, around = signals.layers[:, 0], signals.surroundings
-        reading = np.where(self.is_steady & (np.abs(signals.straight) < 2 * BROKEN), signals.straight, own)
-        whole = _UNSHRUNK * self.own + _UNSHRUNK_NEIGHBOURS * self.of_neighbours
-        missed = whole * (reading - around) - self.own * (own - around)
-        is_far = np.clip(np.abs(reading) - _FAR, 0, 1) * self.is_level
-        of_far_sensors = missed * np.minimum(is_far @ (self.sensor[:, None] == self.sensor), 1)
-        is_large = np.clip(2 * (np.abs(of_far_sensors.sum(axis=1)) / spread - 1), 0, 1)
+        lifts, errors = np.zeros((len(wafers), len(self.slopes))), np.zeros(len(wafers))
+        if not self.is_watched.any():
+            return lifts, errors
+        readings, around = self.gauge.read(wafers)
+        distances = _distances(readings, around) * self.is_watched
+        rows = np.flatnonzero((distances > FAR).any(axis=1))
         # A glitch in another sensor must not ride along.
-        bounded = np.where(
-            of_far_sensors != 0, missed, missed * np.minimum(1, _FAR / np.abs(reading).clip(1))
-        )
-        return np.asarray(bounded * is_large[:, None])
+        moves = np.where(self.is_watched, readings[rows], readings[rows].clip(-FAR, FAR)) - around[rows]
+        moves, distances = np.nan_to_num(moves) * ~self.is_counter, distances[rows]
+
+        # The prior shrinks a move's effect towards 0. Undoing that leaves what the measurements alone say.
+        parts, before = moves * self.slopes, moves**2 @ self.prior
+        stretch = before / (np.einsum("ij,ij->i", moves @ self.learned, moves) + 1e-12)
+        size, error = stretch * np.abs(parts.sum(axis=1)), np.sqrt(np.maximum(stretch - 1, 0) * before)
+        needed = np.maximum(_SIGNIFICANT, _SIGNIFICANT_TIMES_DISTANCE / distances.max(axis=1))
+        is_real = (size > needed * error) & (np.abs((parts * (distances > FAR)).sum(axis=1)) > _LEAST_EFFECT)
+        rows, parts, size, error = (own[is_real] for own in (rows, parts, size, error))
+
+        parts *= ((size + _MARGIN * error) / np.abs(parts.sum(axis=1)))[:, None]
+        parts *= _borne_out(parts, self.levels.standardise(y[rows], wafers.regime[rows]))[:, None]
+        scale = self.levels.scale(wafers.regime[rows]) * (np.abs(parts.sum(axis=1)) > _LEAST_EFFECT)
+        lifts[rows], errors[rows] = parts * scale[:, None], error * scale
+        return lifts, errors
 
 
-def excursion_share(excursions: Floats, residuals: Floats, spread: Floats, skill: float) -> float:
-    """How much of an excursion to add.
+def _distances(readings: Floats, around: Floats) -> Floats:
+    """From the regime's median or from the neighbours, whichever is further."""
+    return np.nan_to_num(np.maximum(np.abs(readings), np.abs(readings - around)))
 
-    All of it where the model has `skill`, its R² within regimes, until measured wafers show an overshoot.
-    """
-    expected, seen = excursions / spread, residuals / spread
-    prior = np.clip((skill - 0.15) / 0.2, 0, 1)
-    return float(np.clip((expected @ seen + _DOUBT * prior) / (expected @ expected + _DOUBT), 0, 1))
+
+def _borne_out(parts: Floats, seen: Floats) -> Floats:
+    """For each excursion, the share of their size that other, measured ones in the same sensors showed."""
+    measured, expected = np.flatnonzero(~np.isnan(seen)), parts.sum(axis=1)
+    directions = parts / np.linalg.norm(parts, axis=1, keepdims=True)
+    likeness = (directions @ directions[measured].T) ** 2
+    likeness[measured, np.arange(len(measured))] = 0
+    products, squares = (likeness @ (expected * own)[measured] for own in (seen, expected))
+    return np.asarray(((products + _DOUBT) / (squares + _DOUBT)).clip(0, 1))

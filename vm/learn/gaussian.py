@@ -1,22 +1,21 @@
 """A Gaussian process that smooths the measurements over the graph, jointly with the sensors' effect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.optimize import minimize
 
+from vm.learn import kernels
 from vm.learn.arrays import Floats, Ints
-from vm.learn.kernels import Kernels, Pairing
+from vm.learn.kernels import Pairing, Scaling
 from vm.learn.levels import Levels
+from vm.learn.likelihood import Batch, in_batches, invert, likeliest_weights
 from vm.learn.signals import Signals
+from vm.learn.threads import in_threads
 
-_EXPECTED_NOISE = 0.15
-_PRIOR_WIDTH = 2.2  # standard deviation of the logarithm of a weight
-_MAINTENANCE_STEP = 1.0  # the variance of a step at maintenance, as a multiple of the noise
-_BATCH = 500  # measurements whose likelihood is taken jointly, so that its cost grows linearly
-_CHUNK = 200  # wafers estimated at a time, so that their kernels stay in the cache
+_CHUNK_PAIRS = 100_000  # so that a chunk's kernels stay in the cache
+_FEWEST_IN_CHUNK = 100
 
 
 @dataclass(frozen=True)
@@ -24,94 +23,96 @@ class GaussianProcess:
     """The learned weights. It holds no measurement, so new ones are taken in without learning again."""
 
     levels: Levels
-    kernels: Kernels
-    weights: Floats  # of each kernel, and last of the noise
+    scaling: Scaling
+    of_circumstances: Floats
+    of_sensors: Floats
+    noise: float
 
     @classmethod
-    def learn(cls, measured: Signals, y: Floats, levels: Levels, kernels: Kernels) -> Self:
-        """Find the weights of highest marginal likelihood, under a weak log-normal prior."""
-        batches = []
-        for rows in np.array_split(np.argsort(measured.time, kind="stable"), -(-len(y) // _BATCH)):
-            own = measured[rows]
-            expected, matrices = zip(*kernels.between(own, own, Pairing()), strict=True)
-            noise = np.eye(len(own)) + _MAINTENANCE_STEP * Pairing().same(own.era, own.era)
-            stack = np.array([*matrices, noise]).reshape(len(matrices) + 1, -1)
-            batches.append((stack, _level_kernel(levels, own, own, Pairing()), _scaled(levels, own, y[rows])))
-        prior = np.log(np.array([*expected, _EXPECTED_NOISE]))
+    def learn(cls, measured: Signals, y: Floats, levels: Levels, scaling: Scaling) -> Self:
+        batches, pair = [], Pairing()
+        for rows in in_batches(measured.time):
+            own = scaling(measured[rows])
+            shared = list(kernels.of_circumstances(own, own, pair))
+            expected, matrices = zip(*shared, *kernels.of_sensors(own, own, pair), strict=True)
+            fixed, values = kernels.of_level(levels, own, own, pair), levels.scaled(y[rows], own.regime)
+            batches.append(Batch([*matrices, kernels.of_noise(own)], fixed, values))
+        weights = likeliest_weights(batches, [*expected, kernels.EXPECTED_NOISE])
+        return cls(levels, scaling, weights[: len(shared)], weights[len(shared) : -1], float(weights[-1]))
 
-        def cost(logs: Floats) -> tuple[float, Floats]:
-            weights = np.exp(logs)
-            total, slope = np.sum((logs - prior) ** 2) / _PRIOR_WIDTH**2, 2 * (logs - prior) / _PRIOR_WIDTH**2
-            for stack, fixed, values in batches:
-                precision, log_determinant = _invert(fixed + (weights @ stack).reshape(fixed.shape))
-                pull = precision @ values
-                total += values @ pull + log_determinant
-                slope += weights * (stack @ (precision - np.outer(pull, pull)).ravel())
-            return total / 2, slope / 2
 
-        found = minimize(
-            cost,
-            prior,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-10, 5)] * len(prior),
-            options={"gtol": 0.1, "maxiter": 40},
-        )
-        return cls(levels, kernels, np.exp(found.x))
+class Posterior:
+    """Processes over the same signals, given the same measurements. They share most of the work.
 
-    def estimate(self, measured: Signals, y: Floats, asked: Signals, twins: Ints) -> tuple[Floats, Floats]:
+    Results have a row for each process.
+    """
+
+    def __init__(self, processes: Sequence[GaussianProcess], measured: Signals, y: Floats) -> None:
+        self._processes, self._measured = processes, self._scaled(processes, measured)
+        self._values = np.array([own.levels.scaled(y, measured.regime) for own in processes])
+        self._chunk = max(_CHUNK_PAIRS // len(y), _FEWEST_IN_CHUNK)
+        covariances = np.zeros((len(processes), len(y), len(y)))
+
+        def fill(start: int) -> None:  # only the lower triangle is read
+            end = start + self._chunk
+            rows, columns = ([own[first:end] for own in self._measured] for first in (start, 0))
+            covariances[:, start:end, :end] = self._covariances(rows, columns, Pairing())
+
+        in_threads(fill, range(0, len(y), self._chunk))
+        for process, covariance in zip(processes, covariances, strict=True):
+            covariance[np.diag_indices(len(y))] += process.noise
+        self._precisions = [invert(covariance)[0] for covariance in covariances]
+        self._pulls = np.array([own @ y for own, y in zip(self._precisions, self._values, strict=True)])
+
+    def estimate(self, asked: Signals, twins: Ints, *, has_spread: bool = True) -> tuple[Floats, Floats]:
         """The mean and standard deviation of what each asked wafer would measure.
 
         `twins` gives an asked wafer's place among the measured, or -1. Its own measurement is left out.
+        Without `has_spread`, an unmeasured wafer's standard deviation is NaN.
         """
-        values, noise = _scaled(self.levels, measured, y), self.weights[-1]
-        precision = self._precision(measured)
-        pull, sharpness = precision @ values, np.diag(precision)
-        mean, variance = (values - pull / sharpness)[twins], 1 / sharpness[twins]
+        sharpness = np.array([np.diag(precision) for precision in self._precisions])
+        mean, variance = (self._values - self._pulls / sharpness)[:, twins], 1 / sharpness[:, twins]
         unmeasured = np.flatnonzero(twins < 0)
-        for start in range(0, len(unmeasured), _CHUNK):
-            rows = unmeasured[start : start + _CHUNK]
-            chunk = asked[rows]
-            shared = self.covariance(chunk, measured, Pairing())
-            mean[rows] = shared @ pull
-            doubt = self.covariance(chunk, chunk, Pairing(True)) - np.einsum(
-                "ij,ij->i", shared @ precision, shared
-            )
-            variance[rows] = noise + np.maximum(doubt, 0)
-        scale = self.levels.scale(asked.regime)
-        return self.levels.overall + scale * mean, scale * np.sqrt(variance)
+        variance[:, unmeasured] = np.nan
 
-    def doubt(self, measured: Signals, asked: Signals) -> Floats:
+        def fill(start: int) -> None:
+            rows = unmeasured[start : start + self._chunk]
+            chunk = self._scaled(self._processes, asked[rows])
+            shared = self._covariances(chunk, self._measured, Pairing(precision=np.float32))
+            mean[:, rows] = (shared @ self._pulls[:, :, None])[:, :, 0]
+            if has_spread:
+                prior = self._covariances(chunk, chunk, Pairing(is_diagonal=True))
+                for number, (process, own) in enumerate(zip(self._processes, shared, strict=True)):
+                    known = np.einsum("ij,ij->i", own @ self._precisions[number], own)
+                    variance[number, rows] = process.noise + np.maximum(prior[number] - known, 0)
+
+        in_threads(fill, range(0, len(unmeasured), self._chunk))
+        overall = np.array([[process.levels.overall] for process in self._processes])
+        return overall + self._scales(asked) * mean, self._scales(asked) * np.sqrt(variance)
+
+    def doubt(self, asked: Signals) -> Floats:
         """The covariance of what a few unmeasured wafers would measure."""
-        shared, scale = self.covariance(asked, measured, Pairing()), self.levels.scale(asked.regime)
-        prior = self.covariance(asked, asked, Pairing()) + self.weights[-1] * np.eye(len(asked))
-        return np.asarray((prior - shared @ self._precision(measured) @ shared.T) * np.outer(scale, scale))
+        own, scales = self._scaled(self._processes, asked), self._scales(asked)
+        shared, prior = (self._covariances(own, other, Pairing()) for other in (self._measured, own))
+        prior += np.multiply.outer([process.noise for process in self._processes], np.eye(len(asked)))
+        return np.asarray(
+            (prior - shared @ self._precisions @ shared.mT) * scales[:, None] * scales[..., None]
+        )
 
-    def _precision(self, measured: Signals) -> Floats:
-        noise = self.weights[-1] * np.eye(len(measured))
-        return _invert(self.covariance(measured, measured, Pairing()) + noise)[0]
+    def _covariances(self, a: list[Signals], b: list[Signals], pair: Pairing) -> Floats:
+        weights = np.array([[*process.of_circumstances, process.noise] for process in self._processes])
+        shared = [kernel for _, kernel in kernels.of_circumstances(a[0], b[0], pair)]
+        totals = np.tensordot(weights, np.array([*shared, kernels.of_maintenance(a[0], b[0], pair)]), 1)
+        for process, total, ours, theirs in zip(self._processes, totals, a, b, strict=True):
+            total += kernels.of_level(process.levels, ours, theirs, pair)
+            own = kernels.of_sensors(ours, theirs, pair)
+            for weight, (_, kernel) in zip(process.of_sensors.tolist(), own, strict=True):
+                total += weight * kernel
+        return totals
 
-    def covariance(self, a: Signals, b: Signals, pair: Pairing) -> Floats:
-        total = _level_kernel(self.levels, a, b, pair)
-        total += self.weights[-1] * _MAINTENANCE_STEP * pair.same(a.era, b.era)
-        for weight, (_, kernel) in zip(self.weights[:-1], self.kernels.between(a, b, pair), strict=True):
-            total += weight * kernel
-        return np.asarray(total)
+    def _scales(self, signals: Signals) -> Floats:
+        return np.array([process.levels.scale(signals.regime) for process in self._processes])
 
-
-def _scaled(levels: Levels, signals: Signals, y: Floats) -> Floats:
-    return ((y - levels.overall) / levels.scale(signals.regime)).round(6)
-
-
-def _level_kernel(levels: Levels, a: Signals, b: Signals, pair: Pairing) -> Floats:
-    """A regime's level is a sum of parts, so a new tool starts from what its context does elsewhere."""
-    shared = 1.0 + pair.same(a.tool, b.tool) + pair.same(a.context, b.context) + pair.same(a.regime, b.regime)
-    amplitudes = (np.minimum(levels.between / levels.scale(s.regime), 1e4).round(6) for s in (a, b))
-    return np.asarray(shared / 2 * pair.product(*amplitudes))
-
-
-def _invert(covariance: Floats) -> tuple[Floats, float]:
-    """The inverse and the log-determinant."""
-    factor, _ = lapack.dpotrf(covariance, lower=True)
-    half, _ = lapack.dpotri(factor, lower=True)
-    return half + np.tril(half, -1).T, 2 * float(np.log(np.diag(factor)).sum())
+    @staticmethod
+    def _scaled(processes: Sequence[GaussianProcess], signals: Signals) -> list[Signals]:
+        return [process.scaling(signals) for process in processes]

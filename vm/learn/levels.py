@@ -49,6 +49,10 @@ class Levels:
     def scale(self, regime: Ints) -> Floats:
         return _looked_up(self.scales, regime, self.within)
 
+    def scaled(self, y: Floats, regime: Ints) -> Floats:
+        """As `standardise`, but with the regimes' levels left in."""
+        return ((y - self.overall) / self.scale(regime)).round(6)
+
     def standardise(self, y: Floats, regime: Ints) -> Floats:
         return ((y - self.mean(regime)) / self.scale(regime)).round(6)
 

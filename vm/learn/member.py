@@ -6,17 +6,60 @@ from typing import Self
 import numpy as np
 from xgboost import Booster
 
-from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.arrays import Floats, Ints
 from vm.learn.cotraining import CoTrainingRegressor, shallow_trees
-from vm.learn.gaussian import GaussianProcess
-from vm.learn.kernels import Kernels
+from vm.learn.gaussian import GaussianProcess, Posterior
+from vm.learn.kernels import Scaling
 from vm.learn.levels import Levels
 from vm.learn.signals import Signals
 
-_MOST_UNMEASURED = 800  # wafers that get a first estimate, and so may get a pseudo-label
 _MOST_FEATURES = 120
 _TREE_FEATURES = 24  # the most relevant of a view; one view alone gets thrice as many
 _LEAST_RELEVANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The `count` measured wafers that a member learns from, then unmeasured ones."""
+
+    signals: Signals
+    y: Floats
+    count: int
+    levels: Levels
+
+    @classmethod
+    def of(cls, signals: Signals, y: Floats) -> Self:
+        count = int(np.count_nonzero(~np.isnan(y)))
+        return cls(signals, y, count, Levels.learn(y[:count], signals.regime[:count]))
+
+    @property
+    def target(self) -> Floats:
+        return self.levels.standardise(self.y, self.signals.regime)
+
+    def process(self, relevance: Floats) -> GaussianProcess:
+        scaling = Scaling.learn(self.signals, relevance)
+        return GaussianProcess.learn(self.signals[: self.count], self.y[: self.count], self.levels, scaling)
+
+    def estimates(self, process: GaussianProcess) -> Floats:
+        """Standardised, and each without its own measurement."""
+        twins = np.where(np.isnan(self.y), -1, np.arange(len(self.y)))
+        posterior = Posterior([process], self.signals[: self.count], self.y[: self.count])
+        (mean,), _ = posterior.estimate(self.signals, twins, has_spread=False)
+        return self.levels.standardise(mean, self.signals.regime)
+
+    def relevance(self) -> Floats:
+        """Weigh each feature by how well it follows a first fit that treats all features alike.
+
+        That fit's estimates for many wafers show what matters far more surely than a few measurements can.
+        """
+        estimates = self.estimates(self.process(np.ones(self.signals.layers.shape[2])))
+        estimates = np.nanmean([estimates, self.target], axis=0)
+        state = self.signals.layers[:, 1 if self.signals.has_graph else 0]
+        state, estimates = state - state.mean(axis=0), estimates - estimates.mean()
+        lengths = np.maximum(np.linalg.norm(state, axis=0) * np.linalg.norm(estimates), 1e-9)
+        relevance = (np.abs(estimates @ state) / lengths).round(6) + _LEAST_RELEVANCE
+        relevance[np.argsort(-relevance, kind="stable")[_MOST_FEATURES:]] = 0
+        return np.asarray(relevance)
 
 
 @dataclass(frozen=True)
@@ -37,19 +80,8 @@ class Member:
     pseudo_labels: int
 
     @classmethod
-    def learn(
-        cls,
-        signals: Signals,
-        y: Floats,
-        share: Ints,
-        relevance: Floats,
-        views: list[Ints],
-        *,
-        rounds: int,
-        seed: int,
-    ) -> Self:
-        """Learn from the rows `share`, where `y` is NaN for the unmeasured. One view gives plain XGBoost."""
-        sample = _Sample.of(signals, y, share)
+    def learn(cls, sample: Sample, relevance: Floats, views: list[Ints], *, rounds: int, seed: int) -> Self:
+        """One view gives plain XGBoost."""
         process, origin = sample.process(relevance), float(sample.signals.time.min())
         most = _TREE_FEATURES * (1 if len(views) > 1 else 3)
         chosen = [view[np.argsort(-relevance[view], kind="stable")[:most]] for view in views]
@@ -78,52 +110,6 @@ class Member:
         ]
         levels, standardised = self.process.levels, np.mean(views, axis=0, dtype=float)
         return np.asarray(levels.mean(signals.regime) + levels.scale(signals.regime) * standardised)
-
-
-def find_relevance(signals: Signals, y: Floats, share: Ints) -> Floats:
-    """Weigh each feature by how well it follows a first fit that treats all features alike.
-
-    That fit's estimates for many wafers show what matters far more surely than a few measurements can.
-    """
-    sample = _Sample.of(signals, y, share)
-    estimates = sample.estimates(sample.process(np.ones(signals.layers.shape[2])))
-    estimates = np.nanmean([estimates, sample.target], axis=0)
-    state = sample.signals.layers[:, min(1, signals.layers.shape[1] - 1)]
-    state, estimates = state - state.mean(axis=0), estimates - estimates.mean()
-    lengths = np.maximum(np.linalg.norm(state, axis=0) * np.linalg.norm(estimates), 1e-9)
-    relevance = (np.abs(estimates @ state) / lengths).round(6) + _LEAST_RELEVANCE
-    relevance[np.argsort(-relevance, kind="stable")[_MOST_FEATURES:]] = 0
-    return np.asarray(relevance)
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """The `count` measured wafers, then some of the others."""
-
-    signals: Signals
-    y: Floats
-    count: int
-    levels: Levels
-
-    @classmethod
-    def of(cls, signals: Signals, y: Floats, share: Ints) -> Self:
-        measured, unmeasured = share[~np.isnan(y[share])], share[np.isnan(y[share])]
-        rows = np.concatenate([measured, unmeasured[evenly(len(unmeasured), _MOST_UNMEASURED)]])
-        return cls(signals[rows], y[rows], len(measured), Levels.learn(y[measured], signals.regime[measured]))
-
-    @property
-    def target(self) -> Floats:
-        return self.levels.standardise(self.y, self.signals.regime)
-
-    def process(self, relevance: Floats) -> GaussianProcess:
-        kernels = Kernels.learn(self.signals, relevance)
-        return GaussianProcess.learn(self.signals[: self.count], self.y[: self.count], self.levels, kernels)
-
-    def estimates(self, process: GaussianProcess) -> Floats:
-        """Standardised, and each without its own measurement."""
-        twins = np.where(np.isnan(self.y), -1, np.arange(len(self.y)))
-        mean, _ = process.estimate(self.signals[: self.count], self.y[: self.count], self.signals, twins)
-        return self.levels.standardise(mean, self.signals.regime)
 
 
 def _tree_inputs(signals: Signals, features: Ints, origin: float) -> Floats:

@@ -1,18 +1,15 @@
 """The whole model: a committee on the graph, a labeled-only one, and their blend."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.arrays import Floats, Ints, Mask, evenly
 from vm.learn.blend import blend_weights
 from vm.learn.committee import Committee, Opinion
-from vm.learn.excursions import excursion_share
-from vm.learn.levels import Levels
 from vm.learn.scores import NormalScores
+from vm.learn.threads import without_library_threads
 from vm.learn.views import find_views
 from vm.learn.wafers import Columns, Wafers
 
@@ -26,12 +23,6 @@ _SERVE_BASELINE = np.array([0.0, 0.0, 1.0])
 _ENOUGH_TO_TELL = 50  # measurements; with fewer, a verdict against the blend is mostly chance
 _LEAST_GAIN = 0.02  # the blend's weights were fitted on the errors that judge it
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-# Members run side by side. Threads inside each would cost more than they gain, and would let the
-# rounding of sums depend on the machine.
-_single_threaded: Callable[[_Method], _Method] = ThreadpoolController().wrap(limits=1)
-
 
 class Answer(NamedTuple):
     """For each asked wafer, made without its own measurement."""
@@ -42,9 +33,10 @@ class Answer(NamedTuple):
     spread: Floats  # the standard deviation that the model expects of its error
     effects: Floats  # (wafers, Model.features)
     oddness: Floats  # the mean square of those features' scores
+    is_excursion: Mask
 
     def of(self, rows: Ints) -> "Answer":
-        return Answer(*(column[rows] for column in self))
+        return Answer._make(column[rows] for column in self)
 
 
 @dataclass(frozen=True)
@@ -56,10 +48,9 @@ class Model:
     views: list[Ints]
     weights: Floats  # of PARTS
     baseline_weights: Floats  # of its Gaussian process and its trees
-    excursion_shares: Floats  # for the two committees
 
     @classmethod
-    @_single_threaded
+    @without_library_threads
     def learn(
         cls,
         wafers: Wafers,
@@ -79,20 +70,15 @@ class Model:
         semi = Committee.learn(wafers, y, columns, views, rounds=rounds, seed=seed)
         plain = Committee.learn(wafers[measured], y[measured], columns, None, rounds=0, seed=seed)
 
-        truth, ours, theirs = (
-            y[measured],
-            semi.opinion(wafers, y, measured),
-            plain.opinion(wafers, y, measured),
-        )
-        within = Levels.learn(truth, wafers.regime[measured]).within
-        shares = np.array([_excursion_share(opinion, truth, within) for opinion in (ours, theirs)])
-        baseline_weights = blend_weights(_pair(theirs, shares[1]), truth, _BASELINE_PRIOR, seed)
-        parts = np.column_stack([_pair(ours, shares[0]), _pair(theirs, shares[1]) @ baseline_weights])
+        truth = y[measured]
+        ours, theirs = (committee.opinion(wafers, y, measured) for committee in (semi, plain))
+        baseline_weights = blend_weights(_pair(theirs), truth, _BASELINE_PRIOR, seed)
+        parts = _parts(ours, _pair(theirs) @ baseline_weights)
         weights = blend_weights(parts, truth, _PRIOR, seed)
         blended, alone = (np.mean((parts @ mix - truth) ** 2) for mix in (weights, _SERVE_BASELINE))
         if len(truth) >= _ENOUGH_TO_TELL and blended >= (1 - _LEAST_GAIN) * alone:
             weights = _SERVE_BASELINE
-        return cls(semi, plain, views, weights, baseline_weights, shares)
+        return cls(semi, plain, views, weights, baseline_weights)
 
     @property
     def features(self) -> Ints:
@@ -103,25 +89,21 @@ class Model:
     def pseudo_labels(self) -> int:
         return max(member.pseudo_labels for member in self.semi_supervised.members)
 
-    @_single_threaded
+    @without_library_threads
     def answer(self, wafers: Wafers, y: Floats, asked: Ints) -> Answer:
         """Estimate the wafers at `asked`, which may have come after the model was learned."""
         ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
-        baseline = _pair(theirs, self.excursion_shares[1]) @ self.baseline_weights
-        # Measured wafers alone seldom show what is far out, so the baseline's part would water it down.
-        excursion = self.excursion_shares[0] * ours.excursion
-        alongside = np.where(excursion != 0, _pair(theirs, 0) @ self.baseline_weights + excursion, baseline)
-        parts = np.column_stack([_pair(ours, self.excursion_shares[0]), alongside])
-        spread = np.hypot(ours.spread, ours.excursion / 2)
-        return Answer(parts @ self.weights, baseline, parts[:, 0], spread, ours.effects, ours.oddness)
+        baseline = _pair(theirs) @ self.baseline_weights
+        estimate = _parts(ours, baseline) @ self.weights
+        return Answer(
+            estimate, baseline, ours.smoothed, ours.spread, ours.effects, ours.oddness, ours.is_excursion
+        )
 
 
-def _excursion_share(opinion: Opinion, truth: Floats, within: float) -> float:
-    residuals = truth - opinion.smoothed
-    return excursion_share(
-        opinion.excursion, residuals, opinion.spread, 1 - np.mean(residuals**2) / within**2
-    )
+def _pair(opinion: Opinion) -> Floats:
+    return np.column_stack([opinion.smoothed, opinion.trees])
 
 
-def _pair(opinion: Opinion, share: float) -> Floats:
-    return np.column_stack([opinion.smoothed, opinion.trees]) + share * opinion.excursion[:, None]
+def _parts(ours: Opinion, baseline: Floats) -> Floats:
+    """Measured wafers alone seldom show what is far out, so the baseline has no say in an excursion."""
+    return np.column_stack([_pair(ours), np.where(ours.is_excursion, ours.smoothed, baseline)])

@@ -10,9 +10,11 @@ import numpy as np
 from xgboost import Booster
 
 from vm.learn.committee import Committee
-from vm.learn.excursions import Slopes
+from vm.learn.drivers import Drivers
+from vm.learn.excursions import Excursions
+from vm.learn.gauge import Gauge
 from vm.learn.gaussian import GaussianProcess
-from vm.learn.kernels import Kernels
+from vm.learn.kernels import Scaling
 from vm.learn.levels import Levels
 from vm.learn.member import Member, Trees
 from vm.learn.model import Model
@@ -20,18 +22,21 @@ from vm.learn.scores import Curve, NormalScores
 from vm.learn.signals import Preparation
 from vm.learn.wear import Counters
 
+LAYOUT = 2  # raise it when a field of a saved class changes, or its meaning does
 _PARTS = (
     Committee,
     Counters,
     Curve,
     GaussianProcess,
-    Kernels,
     Levels,
     Member,
     Model,
     NormalScores,
     Preparation,
-    Slopes,
+    Scaling,
+    Drivers,
+    Excursions,
+    Gauge,
     Trees,
 )
 

@@ -50,13 +50,6 @@ class Curve:
         beyond = np.maximum(X - high, 0) / above - np.maximum(low - X, 0) / below
         return step * inner * varies, step * beyond
 
-    def straight(self, X: Floats) -> Floats:
-        """The score if the middle of the curve went on in a line; NaN where that middle is flat."""
-        middle, reach = len(self.marks) // 2, len(self.marks) // 4
-        low, centre, high = self.quantiles[middle - reach : middle + reach + 1 : reach]
-        width = np.where(high - low > _JITTER * np.abs(centre), high - low, np.nan)
-        return np.asarray(2 * self.marks[middle + reach] * (X - centre) / width)
-
 
 @dataclass(frozen=True)
 class NormalScores:
@@ -95,10 +88,3 @@ class NormalScores:
         inner[np.abs(beyond) > BROKEN] = np.nan
         # Rounded, so that a change of units leaves them identical.
         return inner.round(6, out=inner), beyond.round(6, out=beyond)
-
-    def straight(self, X: Floats, regime: Ints) -> Floats:
-        scores = np.full_like(X, np.nan)
-        for label, rows in members(regime).items():
-            if label in self.curves:
-                scores[rows] = self.curves[label].straight(X[rows])
-        return scores.round(6)

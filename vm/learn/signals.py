@@ -1,6 +1,6 @@
 """What the sensors say about each wafer: its own readings, and those smoothed over the graph."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -12,8 +12,8 @@ from vm.learn.similarity import SimilarityGraph, neighbour_mean
 from vm.learn.wafers import Wafers, combine
 from vm.learn.wear import Counters, is_reset
 
-_SCALES = (1.5, 6.0, 60.0)  # typical gaps between runs
-_PAST_SCALE = 4.0
+NEARBY = 6.0  # typical gaps between runs
+_REACHES = ((1.5, False), (NEARBY, False), (60.0, False), (4.0, True))  # and whether of the past only
 _ANCHORS = 1500  # wafers that similarity edges may lead to
 
 
@@ -22,8 +22,7 @@ class Signals:
     """Row-aligned inputs of the kernels and the trees."""
 
     layers: Floats  # (wafers, layers, features): own scores, then any smoothed ones, nearest first
-    straight: Floats  # own scores, with their tails not drawn in
-    rhythm: Floats
+    rhythm: Floats  # standardised
     wear: Floats
     cycle: Ints  # for each counter, which life of its part
     era: Ints  # which stretch between maintenance on its tool
@@ -34,9 +33,13 @@ class Signals:
     lot: Ints
 
     @property
+    def has_graph(self) -> bool:
+        return bool(self.layers.shape[1] > 1)
+
+    @property
     def surroundings(self) -> Floats:
         """The scores of the runs around each wafer; 0 without process-order edges."""
-        return self.layers[:, 2] if self.layers.shape[1] > 2 else np.zeros_like(self.straight)
+        return self.layers[:, 2] if self.layers.shape[1] > 2 else np.zeros_like(self.layers[:, 0])
 
     def __len__(self) -> int:
         return len(self.time)
@@ -54,13 +57,26 @@ class Preparation:
     gap: float
     has_graph: bool
     features: Ints  # those that go into the layers
+    usual_rhythm: Floats  # its means and scales
 
     @classmethod
     def learn(cls, wafers: Wafers, sensors: Ints, *, has_graph: bool) -> Self:
         gap = Chain(wafers.time, wafers.tool).typical_gap()
         counters = Counters.find(wafers if gap else wafers[np.arange(1)], sensors)
         scores = NormalScores.learn(wafers.X, wafers.regime)
-        return cls(scores, counters, gap, has_graph, np.arange(len(sensors)))
+        rhythm = _rhythm(wafers, gap * has_graph)
+        usual = np.array(
+            [rhythm.mean(axis=0), np.maximum(rhythm.std(axis=0) * np.sqrt(rhythm.shape[1]), 0.1)]
+        )
+        return cls(scores, counters, gap, has_graph, np.arange(len(sensors)), usual)
+
+    def without_readings(self, wafers: Wafers, rows: Ints) -> Wafers:
+        """So that their neighbours' readings stand in for those of `rows`. Their wear stays."""
+        if not len(rows):
+            return wafers
+        X = wafers.X.copy()
+        X[np.ix_(rows, np.setdiff1d(self.features, self.counters.columns))] = np.nan
+        return replace(wafers, X=X)
 
     def signals(self, wafers: Wafers, rows: Ints) -> Signals:
         """The signals of the wafers at `rows`."""
@@ -68,18 +84,13 @@ class Preparation:
             wafers, rows = wafers[rows], np.arange(len(rows))
         time = wafers.time / (self.gap or 1)
         by_tool, by_regime = Chain(time, wafers.tool), Chain(time, wafers.regime)
-        scores, X = self.scores.of(self.features), wafers.X[:, self.features]
-        own, _ = scores(X, wafers.regime)
-        straight = np.where(np.isnan(own[rows]), np.nan, scores.straight(X[rows], wafers.regime[rows]))
+        own, _ = self.scores.of(self.features)(wafers.X.take(self.features, axis=1), wafers.regime)
         wear = self.counters.wear(wafers.X)
         # Without the graph, a reset would be seen through the other wafers that are being estimated.
         resets = is_reset(by_tool.steps(wear)) & self.has_graph
-        rhythm = np.zeros((len(wafers), 0))
         if self.has_graph and self.gap:
             own, wear = _filled(own, by_regime), _filled(wear, by_tool)
-            layers = [own[rows], *(by_regime.mean(own, scale)[rows] for scale in _SCALES)]
-            layers.append(by_regime.mean(own, _PAST_SCALE, past_only=True)[rows])
-            rhythm = np.column_stack([by_regime.rhythm(), by_tool.rhythm()])
+            layers = [own[rows], *by_regime.means(own, rows, _REACHES)]
         else:
             own, wear = np.nan_to_num(own), np.nan_to_num(wear)
             layers = [own[rows]]
@@ -90,8 +101,8 @@ class Preparation:
         overhauls = by_tool.stretches(resets @ self.counters.is_long_lived[:, None])
         return Signals(
             layers=np.stack(layers, axis=1),
-            straight=np.where(np.isnan(straight), layers[0], straight),
-            rhythm=rhythm[rows],
+            rhythm=(_rhythm(wafers, self.gap * self.has_graph)[rows] - self.usual_rhythm[0])
+            / self.usual_rhythm[1],
             wear=wear[rows],
             cycle=by_tool.stretches(resets)[rows],
             era=combine(wafers.era, overhauls[:, 0])[rows],
@@ -103,6 +114,11 @@ class Preparation:
         )
 
 
+def _rhythm(wafers: Wafers, gap: float) -> Floats:
+    chains = [Chain(wafers.time / gap, strand) for strand in (wafers.regime, wafers.tool)] if gap else []
+    return np.column_stack([np.zeros((len(wafers), 0)), *(chain.rhythm() for chain in chains)])
+
+
 def _filled(values: Floats, chain: Chain) -> Floats:
     """Replace NaN by the mean over its neighbours in time, or by 0 where none has a reading."""
     is_missing = np.isnan(values)
@@ -110,7 +126,7 @@ def _filled(values: Floats, chain: Chain) -> Floats:
     values = np.where(is_missing, 0.0, values)
     if len(gappy):
         total, weight = np.hsplit(
-            chain.total(np.hstack([values[:, gappy], ~is_missing[:, gappy]]), _SCALES[1]), 2
+            chain.total(np.hstack([values[:, gappy], ~is_missing[:, gappy]]), NEARBY), 2
         )
         values[:, gappy] += is_missing[:, gappy] * total / (weight + 1e-6)
     return values

@@ -1,6 +1,5 @@
 """Brings a series up to a cut-off: finds what is due, has it estimated, and commits the result."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -8,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from vm.learn import saving
 from vm.pipeline.challengers import check_method
 from vm.pipeline.estimation import Result, Task, estimate_target
-from vm.pipeline.fitting import Fitted, check_views, settings_of
+from vm.pipeline.fitting import check_views, settings_of
 from vm.pipeline.history import History, Known
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
 from vm.pipeline.series import LIVE, Series
+from vm.pipeline.weights import Weights
 from vm.pipeline.window import Window, load_window, spans
 from vm.schemas.results import CHANGES, ESTIMATES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
 from vm.store.lookup import is_in
@@ -51,15 +50,13 @@ class Advancer:
         self.history, self.series, self.map_tasks = history, series, map_tasks
         self.config, self.store = history.config, history.store
         self.tally = Tally()
-        self._models: dict[str, Fitted | None] = {}
+        self._weights = Weights(self.store, series.name)
 
     def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
         """Stage the cut-off's work, and say whether there was any."""
         seen = self.store.read(SCREENING, series=self.series.name)
-        is_new, due = (
-            new_runs(self.series, known),
-            due_runs(self.config, self.store, self.series, known, seen),
-        )
+        is_new = new_runs(self.series, known)
+        due = due_runs(self.config, self.store, self.series, known, is_new, seen)
         if not len(due):
             return False
         done = 0
@@ -105,7 +102,7 @@ class Advancer:
                 window=window,
                 asked=asked,
                 cutoff=known.cutoff,
-                fitted=self._model(target) if is_newest else None,
+                fitted=self._weights.load(target) if is_newest else None,
                 maintenance=known.maintenance,
                 shifts=shifts[shifts["subject"] == target],
                 forecasts=first[first["target"] == target],
@@ -113,17 +110,6 @@ class Advancer:
             )
             for target in self.config.metrology.all_targets
         ]
-
-    def _model(self, target: str) -> Fitted | None:
-        if target not in self._models:
-            data = self.store.read_blob(self._blob(target))
-            self._models[target] = saving.loads(data, also=[Fitted]) if data else None
-        return self._models[target]
-
-    def _blob(self, target: str) -> str:
-        return (
-            f"data/series/{self.series.name}/weights/{hashlib.sha256(target.encode()).hexdigest()[:12]}.npz"
-        )
 
     def _stage_estimates(self, tasks: list[Task], results: list[Result], is_new: np.ndarray) -> None:
         name, cutoff = self.series.name, tasks[0].cutoff
@@ -162,9 +148,8 @@ class Advancer:
             log.info("Fitted %s on %d measurements", task.target, result.record["measurements"])
             self.tally.refits += 1
             self.store.upsert(MODELS, pd.DataFrame([result.record]), series=name)
-            if is_newest:
-                self._models[task.target] = result.fitted
-                self.store.write_blob(self._blob(task.target), saving.dumps(result.fitted))
+            if is_newest and result.fitted:
+                self._weights.save(task.target, result.fitted)
         had = set(
             self.store.read(CHANGES, series=name, columns=CHANGES.key).itertuples(index=False, name=None)
         )

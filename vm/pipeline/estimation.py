@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from vm.config import Config
-from vm.learn.arrays import Floats, Ints
-from vm.learn.model import FEWEST_MEASUREMENTS
+from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.model import FEWEST_MEASUREMENTS, Answer
 from vm.learn.wafers import Wafers, code
 from vm.pipeline import changes as breaks
 from vm.pipeline.challengers import served_instead
@@ -21,6 +21,7 @@ from vm.pipeline.window import Window
 from vm.schemas.results import CHANGES
 
 _CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
+_FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
 _BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
 
 
@@ -69,20 +70,25 @@ def estimate_target(task: Task) -> Result:
     noted = {(tool, at) for _, tool, _, at in changes}
     changes += [reset for reset in breaks.counter_resets(runs, wafers, fitted) if reset[1::2] not in noted]
 
+    is_refit, measured = fitted is not task.fitted, np.flatnonzero(~np.isnan(y))
+    groups = task.asked, measured, evenly(len(y), _FOR_DRIVERS * is_refit)
+    rows = np.unique(np.concatenate(groups))
+    answer = fitted.model.answer(wafers, y, rows)
+    _, held_out, sample = (answer.of(np.searchsorted(rows, own)) for own in groups)
+    record = fitted.record(window, y, held_out, sample) | {"target": task.target} if is_refit else None
+
+    answer = answer._replace(estimate=served_instead(config.model.method, fitted, wafers, y, rows, answer))
+    asked, held_out, _ = (answer.of(np.searchsorted(rows, own)) for own in groups)
     trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes)
-    estimates = _estimates(task, trust, y, surprises).assign(was_measured=was_measured)
-    record = None if fitted is task.fitted else fitted.record(window, wafers, y) | {"target": task.target}
+    estimates = _estimates(task, trust, asked, held_out, y, surprises).assign(was_measured=was_measured)
     return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
 
 
-def _estimates(task: Task, trust: Trust, y: Floats, surprises: Floats) -> pd.DataFrame:
+def _estimates(
+    task: Task, trust: Trust, asked: Answer, held_out: Answer, y: Floats, surprises: Floats
+) -> pd.DataFrame:
     fitted, wafers, settings = trust.fitted, trust.wafers, task.config.model
     measured = np.flatnonzero(~np.isnan(y))
-    rows = np.union1d(task.asked, measured)
-    answer = fitted.model.answer(wafers, y, rows)
-    answer = answer._replace(estimate=served_instead(settings.method, fitted, wafers, y, rows, answer))
-    asked, held_out = (answer.of(np.searchsorted(rows, own)) for own in (task.asked, measured))
-
     # A first estimate's error is the truest there is, unless it stems from a much younger model.
     is_forecast = ~np.isnan(surprises[measured]) & (np.arange(len(measured)) >= len(measured) / 2)
     errors = np.where(is_forecast, surprises[measured], (y[measured] - held_out.estimate) / held_out.spread)

@@ -11,8 +11,8 @@ import pandas as pd
 
 from vm.config import Config
 from vm.errors import ConfigError
-from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.model import PARTS, Model
+from vm.learn.arrays import Floats, Ints
+from vm.learn.model import PARTS, Answer, Model
 from vm.learn.wafers import Columns, Wafers, code
 from vm.pipeline.window import Window
 from vm.schemas.inputs import RUNS
@@ -75,12 +75,10 @@ class Fitted:
             or any(count > 3 * self.regimes.get(regime, 0) for regime, count in runs.items())
         )
 
-    def record(self, window: Window, wafers: Wafers, y: Floats) -> dict[str, Any]:
-        """The model's row in the store, but for its target."""
-        measured, sensors = np.flatnonzero(~np.isnan(y)), sensors_of(self.columns)
-        asked = np.concatenate([measured, evenly(len(y), 300)])
-        answer = self.model.answer(wafers, y, asked)
-        sway = self.by_sensor(answer.effects[len(measured) :]).std().fillna(0)
+    def record(self, window: Window, y: Floats, held_out: Answer, sample: Answer) -> dict[str, Any]:
+        """The model's row in the store, but for its target. `sample` is the answer for any wafers."""
+        truth, sensors = y[~np.isnan(y)], sensors_of(self.columns)
+        sway = self.by_sensor(sample.effects).std().fillna(0)
         shares = (sway / (sway.sum() or 1)).nlargest(20)
         return {
             "model": self.name,
@@ -88,10 +86,10 @@ class Fitted:
             "first_run_at": window.runs["started_at"].iloc[0],
             "last_run_at": window.runs["started_at"].iloc[-1],
             "runs": len(y),
-            "measurements": len(measured),
+            "measurements": len(truth),
             "pseudo_labels": self.model.pseudo_labels,
-            "estimate_mse": np.mean((answer.estimate[: len(measured)] - y[measured]) ** 2),
-            "baseline_mse": np.mean((answer.baseline[: len(measured)] - y[measured]) ** 2),
+            "estimate_mse": np.mean((held_out.estimate - truth) ** 2),
+            "baseline_mse": np.mean((held_out.baseline - truth) ** 2),
             "weights": json.dumps(dict(zip(PARTS, self.model.weights.round(3).tolist(), strict=True))),
             "views": json.dumps([sorted(set(sensors[view])) for view in self.model.views]),
             "counters": json.dumps(list(sensors[self.model.semi_supervised.preparation.counters.columns])),

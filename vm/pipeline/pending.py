@@ -25,13 +25,15 @@ def new_runs(series: Series, known: Known) -> Mask:
     return np.asarray(is_new)
 
 
-def due_runs(config: Config, store: Store, series: Series, known: Known, seen: pd.DataFrame) -> Ints:
+def due_runs(
+    config: Config, store: Store, series: Series, known: Known, is_new: Mask, seen: pd.DataFrame
+) -> Ints:
     """The positions of the runs within the horizon of any news. `seen` is the series' screening table."""
     runs, identity = known.runs, ["measurement_id", "run_id", "decision"]
     news = pd.concat([known.measurements[identity], seen[identity]]).drop_duplicates(keep=False)
     started, horizon = runs["started_at"].to_numpy("datetime64[us]"), np.timedelta64(config.model.horizon)
     serviced = np.array(list(set(maintenance_times(known)) - set(series.maintenance)), "datetime64[us]")
-    moments = np.union1d(started[new_runs(series, known) | is_in(runs["run_id"], news["run_id"])], serviced)
+    moments = np.union1d(started[is_new | is_in(runs["run_id"], news["run_id"])], serviced)
     is_due = np.searchsorted(moments, started + horizon, "right") > np.searchsorted(
         moments, started - horizon
     )

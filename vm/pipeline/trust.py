@@ -42,6 +42,7 @@ class Trust:
         """For each asked wafer, its reasons in one text. `held_out` is the answer for the measured."""
         found: list[list[str]] = [[] for _ in asked]
         doubts = [*self._sensors(asked), *self._experience(asked), *self._breaks(asked)]
+        doubts.append((answer.is_excursion, "an excursion, whose size is extrapolated"))
         is_explained = np.any([who for who, _ in doubts], axis=0)
         doubts += [(who & ~is_explained, why) for who, why in self._model(asked, answer, held_out)]
         for who, why in doubts:
@@ -113,7 +114,7 @@ class Trust:
 
     def _model(self, asked: Ints, answer: Answer, held_out: Answer) -> Iterator[Doubt]:
         """The model's own signs of unease, which name no cause."""
-        scale = self.fitted.model.semi_supervised.members[0].process.levels.scale(self.wafers.regime)
+        scale = self.fitted.model.semi_supervised.scale(self.wafers.regime)
         own, usual = scale[asked], scale[self.is_measured]
         yield answer.spread / own > _UNSURE * np.median(held_out.spread / usual), "unlike the measured wafers"
 

@@ -35,7 +35,9 @@ class Window:
         if columns == self.columns:
             return self.X
         places = pd.Index(self.columns).get_indexer(columns)
-        return np.where(places >= 0, self.X[:, places], np.nan)
+        X: np.ndarray = self.X.take(places, axis=1)
+        X[:, places < 0] = np.nan
+        return X
 
 
 def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:

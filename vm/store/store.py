@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from vm.schemas.table import Table
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
+_CACHED_PARTS = 128
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ class Store:
         self.root = root
         self._staged: dict[str, pd.DataFrame | bytes] = {}
         self._recent: dict[str, pd.DataFrame] = {}
+        self._columns_of = lru_cache(_CACHED_PARTS)(_load)  # a backfill asks for the same at each cut-off
         self._load_manifest()
 
     def read(
@@ -92,8 +95,11 @@ class Store:
             return self.read_blob(name)
 
     def write_blob(self, name: str, data: bytes) -> None:
-        """Stage a file such as a model. An empty one is removed."""
+        """Stage a file such as a model."""
         self._staged[name] = data
+
+    def remove_blobs(self, prefix: str) -> None:
+        self._staged |= {name: b"" for name in (*self._files, *self._staged) if name.startswith(prefix)}
 
     def commit(self) -> None:
         """Make all staged changes, and those to `state`, current at once. With none, nothing is written."""
@@ -164,7 +170,8 @@ class Store:
         if rows is not None:
             return rows[columns] if columns else rows
         try:
-            return pq.ParquetFile(self._path(name)).read(columns).to_pandas()
+            path = self._path(name)
+            return self._columns_of(path, tuple(columns)) if columns else _load(path)
         except pa.ArrowInvalid as error:
             raise StoreError(f"{self._path(name)} is damaged; restore it from a backup.") from error
 
@@ -181,7 +188,7 @@ class Store:
         if part not in self._files and part not in self._staged:
             return table.empty()
         old, key = self._part(part), list(table.key)
-        return old[~pd.MultiIndex.from_frame(old[key]).isin(pd.MultiIndex.from_frame(rows[key]))]
+        return old[~pd.concat([old[key], rows[key]]).duplicated(keep="last").to_numpy()[: len(old)]]
 
     def _sweep(self) -> None:
         """Remove what an interrupted commit left: files numbered for that commit, or replaced by it."""
@@ -227,6 +234,10 @@ def _part_name(folder: str, label: str) -> str:
 
 def _monday(at: pd.Timestamp) -> str:
     return str((at - pd.Timedelta(days=at.weekday())).date().isoformat())
+
+
+def _load(path: Path, columns: tuple[str, ...] | None = None) -> pd.DataFrame:
+    return pq.ParquetFile(path).read(columns).to_pandas()
 
 
 def _write_durably(path: Path, content: pd.DataFrame | bytes) -> None:

@@ -1,0 +1,85 @@
+"""Readings far beyond experience, on a line whose true slopes are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from vm.learn.model import Model
+from vm.learn.wafers import Columns, Wafers
+
+pytestmark = pytest.mark.xdist_group("excursions")
+
+SLOPES = np.array([3.0, 2.0, -1.5, 0, 0, 0])
+ASKED = np.array([101, 202, 303])  # every fifth wafer is measured
+MEASURED = 250
+
+
+def line(slopes=SLOPES, sensor_noise=0.0):
+    """Half of what moves the wafers drifts slowly."""
+    rng, time = np.random.default_rng(0), np.arange(500.0)
+    state = np.sin(time[:, None] / rng.uniform(5, 20, 6)) + 0.7 * rng.normal(size=(500, 6))
+    wafers = Wafers.of(state + sensor_noise * rng.normal(size=state.shape), time)
+    y = np.where(time % 5 == 0, 100 + state @ slopes + rng.normal(size=500), np.nan)
+    return Model.learn(wafers, y, Columns(np.arange(6), np.ones(6, dtype=bool))), wafers, y
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return line()
+
+
+def moved(case, rows, sensor, by, *, asked=ASKED, effect=0.0):
+    """How far the estimates move, and which are taken for excursions."""
+    model, wafers, y = case
+    X, seen = wafers.X.copy(), y.copy()
+    X[rows, sensor] += by
+    seen[rows] += effect
+    answer = model.answer(replace(wafers, X=X), seen, asked)
+    return answer.estimate - model.answer(wafers, y, asked).estimate, answer.is_excursion
+
+
+@pytest.mark.parametrize(("sensor", "by"), [(0, 7), (0, -20), (1, -8), (2, 10)])
+def test_an_excursion_keeps_its_size(exact, sensor, by):
+    change, is_excursion = moved(exact, ASKED, sensor, by)
+    assert is_excursion.all()
+    np.testing.assert_allclose(change / (by * SLOPES[sensor]), 1.1, atol=0.2)
+
+
+def test_sensor_noise_does_not_water_it_down():
+    # Least squares on such readings finds two thirds of the true slope.
+    change, _ = moved(line(sensor_noise=0.7), ASKED, 0, 10)
+    np.testing.assert_allclose(change / 30, 1.1, atol=0.3)
+
+
+def test_a_whole_lot_that_is_far_out_keeps_it_too(exact):
+    change, _ = moved(exact, np.arange(190, 215), 0, 10, effect=30)
+    assert change[1] == pytest.approx(30, rel=0.2)
+
+
+def test_a_sensor_that_does_not_matter_sets_off_none(exact):
+    change, is_excursion = moved(exact, ASKED, 4, 12)
+    assert not is_excursion.any()
+    assert np.abs(change).max() < 1.5
+
+
+def test_where_no_sensor_matters_none_does():
+    case = line(slopes=np.zeros(6))
+    assert not any(moved(case, ASKED, sensor, 12)[1].any() for sensor in range(6))
+
+
+@pytest.mark.parametrize("effect", [0, 30], ids=["glitch", "real"])
+def test_a_measured_excursion_leaves_its_neighbours_alone(exact, effect):
+    change, _ = moved(exact, [MEASURED], 0, 10, asked=MEASURED + np.array([-2, -1, 1, 2]), effect=effect)
+    assert np.abs(change).max() < 1
+
+
+def test_a_measured_glitch_shortens_the_line_for_its_sensor_but_not_for_itself(exact):
+    model, wafers, y = exact
+    X = wafers.X.copy()
+    X[[MEASURED, 101], 0] += 10
+    X[202, 1] += 10
+    asked = np.array([MEASURED, 101, 202])
+    change = model.answer(replace(wafers, X=X), y, asked).estimate - model.answer(wafers, y, asked).estimate
+    assert (change > [24, -np.inf, 16]).all()
+    assert change[1] < 10
