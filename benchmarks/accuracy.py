@@ -14,12 +14,11 @@ import pandas as pd
 from public import DataSet, load
 
 from vm.pipeline import jobs
-from vm.pipeline.estimation import usable_values
 from vm.pipeline.evaluation.rivals import Case, xgboost
 from vm.pipeline.fitting import as_wafers
 from vm.pipeline.history import History
 from vm.pipeline.results import read_estimates
-from vm.pipeline.screening import screen
+from vm.pipeline.screening import screen, usable_values
 from vm.pipeline.window import latest_window
 
 ROWS = (

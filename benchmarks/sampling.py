@@ -4,11 +4,14 @@ python benchmarks/sampling.py DATA
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from public import DataSet, load
+from public import load
 
 from vm.pipeline.cutoff import Advancer
 from vm.pipeline.history import History
@@ -18,24 +21,27 @@ from vm.pipeline.status import measure_next
 
 ONE_IN = 20
 EVERY = "12h"
-POLICIES = (("measure-next", 0), ("random", 0), ("random", 1), ("every Nth", 0))
+POLICIES = ("measure-next", "random", "every Nth")
+REPLAYS = 6  # each with other cut-offs, and other random or Nth runs
 
 
-def replay(data: DataSet, policy: str, seed: int) -> tuple[int, float]:
+def replay(folder: Path, policy: str, seed: int) -> tuple[int, float]:
     """The wafers measured, and the MSE of all first estimates after two weeks."""
+    data = load("cmp", folder)
     store, rng = data.showing(data.truth[:0]), np.random.default_rng(seed)
     history = History(data.config, store)
     advancer, ready = Advancer(history, Series(LIVE)), history.versions["ready_at"]
     # Only runs with a published measurement can be picked.
     truth = data.truth.set_index("run_id", drop=False).rename_axis(None)
     ready_at = history.versions.groupby("run_id")["ready_at"].max()[truth.index]
-    for cutoff in pd.date_range(ready.min().ceil(EVERY), ready.max().ceil(EVERY), freq=EVERY, unit="us"):
+    cutoffs = pd.date_range(ready.min().ceil(EVERY), ready.max().ceil(EVERY), freq=EVERY, unit="us")
+    for cutoff in cutoffs + (seed * pd.Timedelta(EVERY) / REPLAYS).as_unit("us"):
         advancer.advance(history.at(cutoff), has_picks=policy == "measure-next")
         budget = (ready_at <= cutoff).sum() // ONE_IN - len(history.measurements)
         new = list(truth.index[(ready_at <= cutoff) & (ready_at > cutoff - pd.Timedelta(EVERY))])
         wishes = list(rng.permutation(new))
         if policy == "every Nth":
-            wishes = [run for run in truth.index[ONE_IN - 1 :: ONE_IN] if run in new] + wishes
+            wishes = [run for run in truth.index[seed * ONE_IN // REPLAYS :: ONE_IN] if run in new] + wishes
         elif policy == "measure-next":
             wishes = [
                 run for run in measure_next(data.config, store, 20)["run_id"] if run in truth.index
@@ -48,11 +54,17 @@ def replay(data: DataSet, policy: str, seed: int) -> tuple[int, float]:
 
 
 def main(folder: Path) -> None:
-    data = load("cmp", folder)
-    print("| Policy | Wafers measured | MSE |\n|---|---|---|")
-    for policy, seed in POLICIES:
-        count, mse = replay(data, policy, seed)
-        print(f"| {policy} | {count} | {mse:.1f} |", flush=True)
+    print("| Policy | Wafers measured | Mean MSE | Its standard error | Each replay |\n|---|---|---|---|---|")
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        for policy in POLICIES:
+            counts, errors = map(
+                pd.Series, zip(*pool.map(partial(replay, folder, policy), range(REPLAYS)), strict=True)
+            )
+            each = ", ".join(f"{mse:.1f}" for mse in errors)
+            print(
+                f"| {policy} | {counts.mean():.0f} | {errors.mean():.1f} | {errors.sem():.1f} | {each} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -22,12 +22,14 @@ EXCURSION = 8  # units; about as many standard deviations
 VIEWS = '[views]\nnoise = ["noise_*"]\nrest = ["*"]'
 
 
-def estimates(fab: Fab, summary: pd.DataFrame, extra_config: str = "") -> pd.DataFrame:
+def estimates(
+    fab: Fab, summary: pd.DataFrame, extra_config: str = "", *, is_live: bool = False
+) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
         altered = replace(fab, traces=summary[:0], summary=summary)
         config = load_config(altered.write(scratch, layout="summary", extra_config=extra_config))
-        jobs.run(config)
-        return export.estimates(config).merge(fab.truth[["wafer", "thickness_nm"]])
+        (jobs.backfill if is_live else jobs.run)(config)
+        return export.estimates(config, first=is_live).merge(fab.truth[["wafer", "thickness_nm"]])
 
 
 def harm(*, has_noise_view: bool) -> float:
@@ -45,8 +47,8 @@ def harm(*, has_noise_view: bool) -> float:
 def main() -> None:
     print(f"Nothing to learn from unmeasured wafers: {harm(has_noise_view=False):.3f} of the baseline's MSE")
     print(f"And one view is noise: {harm(has_noise_view=True):.3f}")
-    kept, flagged = [], []
-    for seed in range(100, 108):
+    kept, flagged, live = [], [], []
+    for seed in range(100, 120):
         fab = simulate(seed=seed)
         healthy, summary = estimates(fab, fab.summary), fab.summary.copy()
         rows = np.flatnonzero(healthy["measured"].isna())[100::300]
@@ -55,10 +57,15 @@ def main() -> None:
             (estimates(fab, summary)["estimate"] - healthy["estimate"])[rows] / (EXCURSION * FORCE_NM)
         )
         flagged.append((healthy["trust"] != "ok").mean())
+        if len(live) < 8:  # once the first third has taught it
+            live.append(estimates(fab, fab.summary, is_live=True)[400:])
     shares = f"median {np.median(kept):.2f}, {min(kept):.2f} to {max(kept):.2f}"
     print(f"Of {len(kept)} excursions, the share kept: {shares}")
     print(f"Excursions that kept 80% or more: {np.mean(np.array(kept) >= 0.8):.0%}")
     print(f"Healthy wafers with low trust: {np.mean(flagged):.1%}")
+    first = pd.concat(live)
+    is_low, has_new_pad = first["trust"] != "ok", first["reason"].str.contains("pad_usage was reset")
+    print(f"Live: {is_low[~has_new_pad].mean():.1%}, besides {has_new_pad.mean():.1%} for a change of pad")
 
 
 if __name__ == "__main__":

@@ -33,10 +33,10 @@ def test_a_growing_trace_keeps_its_id(fab):
     ids = fab.runs["run_id"]
     fab.write("fdc/later.csv", rows[15:])
     intake = fab.take_in()
-    assert (intake.changed_runs["run_id"].tolist(), len(intake.removed_runs)) == ([ids["C"]], 0)
+    assert intake.changed_runs["run_id"].tolist() == [ids["C"]]
     fab.write("fdc/earlier.csv", rows[:8])
-    intake = fab.take_in()
-    assert intake.removed_runs.values.tolist() == [[ids["B"], rows["time"][8].tz_localize("UTC")]]
+    fab.take_in()
+    assert fab.runs.loc["B", "started_at"] == rows["time"][6].tz_localize("UTC")
     assert fab.runs["run_id"][1:].equals(ids)
     assert fab.versions["samples"].tolist() == [6, 6, 6]
 
@@ -52,7 +52,7 @@ def test_an_overwritten_file_replaces_its_old_contents(fab):
     fab.write("fdc/a.csv", rows[rows["wafer"] != "C"])
     intake = fab.take_in()
     assert intake.changed_runs["run_id"].tolist() == ids[["B", "D"]].tolist()
-    assert intake.removed_runs["run_id"].tolist() == ids[["C", "D"]].tolist()
+    assert sorted(fab.versions["run_id"]) == sorted(ids[["A", "B", "D"]])
     assert fab.runs.loc["B", "power||max"] == 5
     assert fab.results() == {"A": 1, "B": 2}
     fab.write("lab/a.csv", {"wafer": ["A"], "depth": [9]})

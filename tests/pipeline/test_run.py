@@ -23,10 +23,6 @@ FAB = simulate(wafers=700, share=0.15)
 SMALL = simulate(wafers=200, share=0.2, tools=1, recipes=1)
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def mse(rows, column="estimate"):
     return ((rows[column] - rows["truth"]) ** 2).mean()
 
@@ -157,7 +153,7 @@ def test_a_stuck_and_a_vanished_sensor_are_named(set_up, tmp_path):
     assert not reasons[:170].str.contains("stuck|no reading").any()
 
 
-def test_traces_are_estimated_and_a_second_run_changes_nothing(tmp_path):
+def test_traces_are_estimated_and_a_second_run_changes_nothing(tmp_path, contents):
     views = '[views]\npressure = ["*pressure*"]\nusage = ["*_usage"]'
     traces = SMALL.traces[(SMALL.traces["wafer"] != "W150") | (SMALL.traces["step"] == "ramp")]
     config = load_config(replace(SMALL, traces=traces).write(tmp_path, extra_config=views))

@@ -31,10 +31,6 @@ def first(config):
     return export.estimates(config, first=True)
 
 
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @pytest.fixture(scope="module")
 def replayed(tmp_path_factory):
     config = load_config(FAB.write(tmp_path_factory.mktemp("replayed")))
@@ -87,7 +83,7 @@ def test_a_backfill_equals_its_cutoffs_run_one_at_a_time(replayed, tmp_path):
         jobs.run(config, as_of=MIDDLE)
 
 
-def test_a_second_backfill_changes_nothing(copy):
+def test_a_second_backfill_changes_nothing(copy, contents):
     before = contents(copy.store)
     assert jobs.backfill(copy, every=EVERY).cutoffs == 0
     assert contents(copy.store) == before

@@ -53,36 +53,24 @@ def init(
 
 def validate(config: ConfigPath) -> None:
     """Read, check and summarise the inputs. Nothing is stored."""
-    import pandas as pd
-
     from vm.config import load_config
-    from vm.ingest import take_in
-    from vm.ingest.findings import examine
-    from vm.pipeline.routes import usual_routes
-    from vm.pipeline.screening import preview_gross
-    from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
-    from vm.store import Store
+    from vm.pipeline.preview import preview
 
-    job, store, now = load_config(config), Store(), pd.Timestamp.now("UTC")
+    job = load_config(config)
     with progress() as report:
-        intake = take_in(job, store, now=now, progress=partial(report, "Reading files"), is_preview=True)
-    quarantine, warnings = store.read(QUARANTINE), []
-    usable, lost = len(intake.changed_runs), quarantine.loc[quarantine["kind"] == "run", "count"].sum()
+        found = preview(job, partial(report, "Reading files"))
+    usable, lost = len(found.intake.changed_runs), found.intake.lost_runs
     account = f"{usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined"
-    console().print(f"{job.name}: {intake.files_read:,} files, {account}", style="bold")
-    if usable:
-        quarantine = pd.concat([quarantine, preview_gross(job, store)], ignore_index=True)
-        names = tuple(name for source in (job.metrology, *job.upstream) for name in source.all_names)
-        findings = examine(store.read(RUNS), store.read(MEASUREMENTS), names, usual_routes)
-        _show_findings(findings)
-        warnings = findings.warnings
-    _show_quarantine(quarantine)
-    for note in intake.notes:
+    console().print(f"{job.name}: {found.intake.files_read:,} files, {account}", style="bold")
+    if found.findings:
+        _show_findings(found.findings)
+    _show_quarantine(found.quarantine)
+    for note in found.intake.notes:
         console().print(f"Note: {note}")
-    for warning in warnings:
-        console().print(f"Check: {warning}", style="yellow")
-    if not usable:
+    if not found.findings:
         raise VmError("The sensor files hold no usable run.")
+    for warning in found.findings.warnings:
+        console().print(f"Check: {warning}", style="yellow")
 
 
 def _show_findings(found: Findings) -> None:

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
@@ -28,6 +28,10 @@ class Limits(Section):
         if not self.lower < self.upper:
             raise ValueError("lower must be below upper")
         return self
+
+    def excludes(self, values: Any) -> Any:
+        """For each of an array's values, whether it lies outside. NaN does not."""
+        return (values < self.lower) | (values > self.upper)
 
 
 def parse_duration(text: object) -> timedelta:

@@ -167,7 +167,7 @@ def _summarise(batches: list[pl.DataFrame], format: SensorFormat, result: Scan) 
     result.chunks.append(runs.assign(is_edge=runs["key"].isin(keys.to_list())))
 
 
-def in_threads(work: Callable[[Job], Scan], jobs: list[Job]) -> Iterator[Scan]:
+def two_at_a_time(work: Callable[[Job], Scan], jobs: list[Job]) -> Iterator[Scan]:
     """Like `map`, but one job reads while another computes. More at once would only cost memory."""
     pool = ThreadPoolExecutor(2)
     try:

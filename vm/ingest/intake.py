@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config.sources import Inputs
-from vm.ingest.chunks import in_threads
+from vm.ingest.chunks import two_at_a_time
 from vm.ingest.faults import Entry
 from vm.ingest.joins import UNMATCHED
 from vm.ingest.ledger import Ledger
@@ -21,13 +21,16 @@ from vm.store import Store
 
 @dataclass(frozen=True)
 class Intake:
-    """What one call changed. The two tables of runs have `run_id` and `started_at`."""
+    """What one call changed."""
 
     files_read: int
-    changed_runs: pd.DataFrame  # added, or with another summary than before
-    removed_runs: pd.DataFrame  # as they were stored; also a run whose start has moved
+    changed_runs: pd.DataFrame  # the `run_id` and `started_at` of those added, or with another summary
     quarantined: pd.DataFrame  # the quarantine rows that are new
     notes: list[str]
+
+    @property
+    def lost_runs(self) -> int:
+        return int(self.quarantined.loc[self.quarantined["kind"] == "run", "count"].sum())
 
 
 def take_in(
@@ -36,7 +39,7 @@ def take_in(
     *,
     now: pd.Timestamp,
     progress: Callable[[int, int], None] | None = None,
-    map_files: MapFiles = in_threads,
+    map_files: MapFiles = two_at_a_time,
     is_preview: bool = False,
 ) -> Intake:
     """Read the new and changed files, and stage what follows from them without committing it.
@@ -77,12 +80,11 @@ def take_in(
     notes = [*ledger.notes, *ledger.tally.notes()]
     if filtered := len(ledger.tally.filtered_keys):
         notes.append(f"Runs with rows left out by sensors.only or sensors.skip: {filtered:,}.")
-    changed, removed = (
-        runs[["run_id", "started_at"]].sort_values(["started_at", "run_id"], ignore_index=True)
-        for runs in (revision.changed, revision.removed)
+    changed = revision.changed[["run_id", "started_at"]].sort_values(
+        ["started_at", "run_id"], ignore_index=True
     )
     files_read = len({source for listing in ledger.listings for source in listing.read})
-    return Intake(files_read, changed, removed, quarantined, notes)
+    return Intake(files_read, changed, quarantined, notes)
 
 
 def _forget_what_is_no_longer_configured(config: Inputs, store: Store) -> None:

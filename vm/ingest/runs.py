@@ -85,9 +85,7 @@ def _readings(columns: dict[str, pl.Series], sensor: str, config: Sensors, tally
     values = without(is_sentinel(values, config), SENTINELS)
     for pattern, limits in config.limits.items():
         if matches(sensor, [pattern]):
-            values = without(
-                (values < limits.lower) | (values > limits.upper), "Readings outside sensors.limits"
-            )
+            values = without(limits.excludes(values), "Readings outside sensors.limits")
     return values
 
 

@@ -24,10 +24,8 @@ def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> re
     """Work out how the due files change the runs table. Nothing is staged yet."""
     if not listing.due:
         return revisions.Revision.none()
-    format, found = (
-        SensorFormat(ledger.config),
-        chunks.Scan(read=listing.read, refused=listing.refused, tally=ledger.tally),
-    )
+    format = SensorFormat(ledger.config)
+    found = chunks.Scan(read=listing.read, refused=listing.refused, tally=ledger.tally)
     _scan(ledger, listing, list(listing.due.values()), format, map_files, found)
     ledger.check_fit(listing)
     if again := _holding_unusable_parts(ledger, listing, found.chunks):

@@ -89,7 +89,7 @@ class Committee:
         is_blind = np.array([np.isin(wafers.name[asked], names) for names in self.blind_to])
         votes = is_blind | ~is_blind.any(axis=0)
         means, spreads = self._posterior(known, values).estimate(wanted, twins, has_spread=wanted.has_graph)
-        answers = [means, [member.tree_estimates(wanted) for member in self.members], spreads]
+        answers = np.array([means, [member.tree_estimates(wanted) for member in self.members], spreads])
         smoothed, trees, spread = np.einsum("kmw,mw->kw", answers, votes / votes.sum(axis=0))
 
         effects = self.scale(wanted.regime)[:, None] * self.drivers.effects(wanted)

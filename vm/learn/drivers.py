@@ -23,10 +23,8 @@ class Drivers:
 
     @classmethod
     def learn(cls, sample: Sample, process: GaussianProcess) -> Self:
-        signals, values = (
-            sample.signals,
-            np.where(np.isnan(sample.y), sample.estimates(process), sample.target),
-        )
+        signals = sample.signals
+        values = np.where(np.isnan(sample.y), sample.estimates(process), sample.target)
         X, features = np.hstack([signals.layers[:, 0], signals.surroundings]), signals.layers.shape[2]
         X -= X.mean(axis=0)
         penalty = features * np.diag(np.repeat(_RIDGES, features))

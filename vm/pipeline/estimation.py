@@ -12,17 +12,17 @@ from vm.learn.model import FEWEST_MEASUREMENTS, Answer
 from vm.learn.wafers import Wafers, code
 from vm.pipeline import changes as breaks
 from vm.pipeline.challengers import served_instead
+from vm.pipeline.fallback import fallback
 from vm.pipeline.fitting import Fitted, as_wafers
 from vm.pipeline.intervals import RECENT, Calibration
 from vm.pipeline.sampling import choose
-from vm.pipeline.screening import screen
+from vm.pipeline.screening import screen, usable_values
 from vm.pipeline.trust import Trust
 from vm.pipeline.window import Window
 from vm.schemas.results import CHANGES
 
 _CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
-_BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def estimate_target(task: Task) -> Result:
     screened = screen(window, task.target)
     y, was_measured = usable_values(screened, len(runs)), np.isin(task.asked, screened["row"])
     if np.count_nonzero(~np.isnan(y)) < FEWEST_MEASUREMENTS or not window.columns:
-        return Result(_fallback(window, y, task.asked).assign(was_measured=was_measured), screened)
+        return Result(fallback(window, y, task.asked).assign(was_measured=was_measured), screened)
 
     forecasts = task.forecasts.reindex(runs["run_id"])
     surprises = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
@@ -79,7 +79,7 @@ def estimate_target(task: Task) -> Result:
 
     answer = answer._replace(estimate=served_instead(config.model.method, fitted, wafers, y, rows, answer))
     asked, held_out, _ = (answer.of(np.searchsorted(rows, own)) for own in groups)
-    trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes)
+    trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes, forecasts["spread"].to_numpy())
     estimates = _estimates(task, trust, asked, held_out, y, surprises).assign(was_measured=was_measured)
     return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
 
@@ -94,10 +94,8 @@ def _estimates(
     errors = np.where(is_forecast, surprises[measured], (y[measured] - held_out.estimate) / held_out.spread)
     recent = slice(-RECENT if is_forecast.any() else None, None)
     calibration = Calibration.learn(errors[recent], wafers.regime[measured][recent])
-    widened, stretch = (
-        calibration.widened(asked.spread, wafers.regime[task.asked]),
-        calibration.stretch(settings.coverage),
-    )
+    widened = calibration.widened(asked.spread, wafers.regime[task.asked])
+    stretch = calibration.stretch(settings.coverage)
 
     reasons, spec = trust.reasons(task.asked, asked, held_out), task.config.specs.get(task.target)
     if np.isnan(stretch):
@@ -118,36 +116,6 @@ def _estimates(
             "model": fitted.name,
         }
     )
-
-
-def usable_values(screened: pd.DataFrame, runs: int) -> Floats:
-    """The target as the models take it: NaN where unmeasured or gross."""
-    y, usable = np.full(runs, np.nan), screened[screened["reason"] == ""]
-    y[usable["row"]] = usable["value"]
-    return y
-
-
-def mean_of_others(y: Floats, groups: list[np.ndarray]) -> Floats:
-    """The mean of the other measurements in the first of `groups` that has any; else in all."""
-    values, mean = pd.Series(y), pd.Series(np.nan, index=range(len(y)))
-    for group in [*groups, np.zeros(len(y))]:
-        own = values.groupby(group)
-        count = own.transform("count") - values.notna()
-        mean = mean.fillna((own.transform("sum") - values.fillna(0)) / count.where(count > 0))
-    return np.asarray(mean)
-
-
-def _fallback(window: Window, y: Floats, asked: Ints) -> pd.DataFrame:
-    mean = mean_of_others(y, [window.regime, window.runs["context"].to_numpy()])[asked]
-    count, is_refused = np.count_nonzero(~np.isnan(y)), np.isnan(mean)
-    lack = (
-        f"too few measurements ({count} of {FEWEST_MEASUREMENTS})" if window.columns else "no sensor readings"
-    )
-    reason = np.where(
-        is_refused, "too few measurements: none from another run", f"{lack}: this is the mean so far"
-    )
-    trust = np.where(is_refused, "none", "low")
-    return pd.DataFrame({"estimate": mean, "baseline": mean, "trust": trust, "reason": reason} | _BLANK)
 
 
 def _drivers(effects: pd.DataFrame) -> list[str]:

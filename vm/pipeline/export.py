@@ -8,7 +8,8 @@ from vm.config import Config
 from vm.errors import VmError
 from vm.pipeline.results import open_store, read_estimates
 from vm.schemas.inputs import RUNS
-from vm.schemas.names import SEPARATOR
+from vm.schemas.names import SEPARATOR, all_shown
+from vm.store.atomic import replacing
 
 __all__ = ["estimates", "write_table"]
 
@@ -34,7 +35,7 @@ def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) ->
     sensors = config.sensors
     own = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
     if sensors.tool:
-        own.setdefault(sensors.tool, rows["tool"].str.replace(SEPARATOR, " / "))
+        own.setdefault(sensors.tool, all_shown(rows["tool"]))
     if "context" in rows:
         own |= {
             name: values
@@ -49,16 +50,13 @@ def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) ->
 def write_table(rows: pd.DataFrame, path: Path, config: Config) -> None:
     """Write Parquet or CSV, as the name says. The file appears whole or not at all."""
     check_table_destination(path, config)
-    temporary = path.with_name(f".{path.name}")
-    if path.suffix.lower() == ".csv":
-        texts = {
-            name: _inert(values) for name, values in rows.items() if pd.api.types.is_string_dtype(values)
-        }
-        rows = pd.DataFrame({name: texts.get(name, values) for name, values in rows.items()})
-        rows.to_csv(temporary, index=False, header=list(_inert(pd.Series(rows.columns))))
-    else:
-        rows.to_parquet(temporary, index=False)
-    temporary.replace(path)
+    with replacing(path) as temporary:
+        if path.suffix.lower() == ".csv":
+            is_text = pd.api.types.is_string_dtype
+            rows = pd.DataFrame({name: _inert(own) if is_text(own) else own for name, own in rows.items()})
+            rows.to_csv(temporary, index=False, header=list(_inert(pd.Series(rows.columns))))
+        else:
+            rows.to_parquet(temporary, index=False)
 
 
 def check_table_destination(path: Path, config: Config) -> None:

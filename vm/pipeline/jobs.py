@@ -38,8 +38,7 @@ class Outcome:
 
     @property
     def quarantined(self) -> int:
-        entries = self.intake.quarantined
-        return int(entries.loc[entries["kind"] == "run", "count"].sum())
+        return self.intake.lost_runs
 
     @property
     def read(self) -> int:
@@ -98,10 +97,8 @@ def estimate(
             f"The live estimates already know {series.reached}. To replay {cutoff}, use `vm backfill`."
         )
     history = History(config, store)
-    known, advancer = (
-        history.at(cutoff, has_all_files=as_of is None),
-        Advancer(history, series, map_work or map),
-    )
+    known = history.at(cutoff, has_all_files=as_of is None)
+    advancer = Advancer(history, series, map_work or map)
     advancer.advance(known, progress=progress)
     store.commit()
     return Outcome(

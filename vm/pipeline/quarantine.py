@@ -10,7 +10,7 @@ from vm.errors import VmError
 from vm.pipeline.history import read_measurements
 from vm.pipeline.results import open_store, verdicts
 from vm.schemas.inputs import QUARANTINE, RUNS
-from vm.schemas.names import SEPARATOR, shown
+from vm.schemas.names import SEPARATOR, all_shown, shown
 from vm.schemas.results import DECISIONS
 from vm.store import Store, writing
 
@@ -27,9 +27,7 @@ def read_quarantine(store: Store) -> pd.DataFrame:
     )
     rows["found_at"] = rows["decided_at"].where(is_excluded, rows["ingested_at"])
     entries = pd.concat([store.read(QUARANTINE), rows.dropna(subset="reason")[list(QUARANTINE.columns)]])
-    entries = entries.assign(
-        **{name: entries[name].str.replace(SEPARATOR, " / ") for name in ("key", "source")}
-    )
+    entries = entries.assign(key=all_shown(entries["key"]), source=all_shown(entries["source"]))
     return entries.sort_values(["found_at", "kind", "source", "key"], ignore_index=True)
 
 

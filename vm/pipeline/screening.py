@@ -5,12 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from vm.config import Config
-from vm.pipeline.history import History
-from vm.pipeline.window import Window, bare_window, load_window, spans
-from vm.schemas.inputs import QUARANTINE
-from vm.store import Store
-from vm.store.lookup import is_in
+from vm.pipeline.window import Window
 
 _SUSPECT = 8.0  # robust standard deviations
 _ABSURD = 100.0  # so far out that a few bad readings in a row do not excuse each other
@@ -48,21 +43,11 @@ def screen(window: Window, target: str) -> pd.DataFrame:
     return own.assign(reason=pd.array(reasons, dtype="str"))
 
 
-def preview_gross(config: Config, store: Store) -> pd.DataFrame:
-    """What screening would set aside, as quarantine rows."""
-    history, now = History(config, store), pd.Timestamp.now("UTC")
-    known = history.at(now, has_all_files=True)
-    is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
-    found = []
-    for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
-        for target in config.metrology.all_targets:
-            screened = screen(bare_window(known, span), target)
-            if (screened["reason"] != "").any():  # only a suspect needs the sensors as witnesses
-                screened = screen(load_window(history, known, span), target)
-            found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
-    if not found:
-        return QUARANTINE.empty()
-    return pd.concat(found).assign(kind="measurement", count=1, found_at=now)[list(QUARANTINE.columns)]
+def usable_values(screened: pd.DataFrame, runs: int) -> np.ndarray:
+    """The target as the models take it: NaN where unmeasured or gross."""
+    y, usable = np.full(runs, np.nan), screened[screened["reason"] == ""]
+    y[usable["row"]] = usable["value"]
+    return y
 
 
 def _distances(values: np.ndarray, regime: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from vm.pipeline.results import accepted_measurements, current_series, forecasts
 from vm.pipeline.series import Series
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import shown
-from vm.schemas.results import CHANGES, PICKS
+from vm.schemas.results import CHANGES, PICKS, change_in_words
 from vm.store import Store
 from vm.store.lookup import is_in
 
@@ -20,11 +20,6 @@ __all__ = ["Alert", "Status", "measure_next", "read_status"]
 _DAY = pd.Timedelta(days=1)
 _RECENT = pd.Timedelta(days=7)
 _FEWEST_QUARANTINED = 5
-_CHANGES = {
-    "maintenance": "maintenance",
-    "counter-reset": "the counter {} was reset",
-    "shift": "a lasting shift in {}",
-}
 
 
 @dataclass(frozen=True)
@@ -43,9 +38,7 @@ class Status:
     recent_trust: dict[str, int]  # estimates of the last seven days of runs
     quarantine: pd.DataFrame
     comparisons: list[Comparison]
-    routine_rmse: dict[
-        str, tuple[int, float]
-    ]  # by target: how many routine picks were measured, and their error
+    routine_rmse: dict[str, tuple[int, float]]  # by target: the measured routine picks, and their error
     alerts: list[Alert]
     picks: pd.DataFrame
 
@@ -95,7 +88,7 @@ def measure_next(config: Config, store: Store, budget: int | None = None) -> pd.
 def change_alert(change: dict[str, object]) -> Alert:
     """Put a CHANGES row into words."""
     where = f" on {shown(str(change['tool']))}" if change["tool"] else ""
-    what = _CHANGES[str(change["kind"])].format(change["subject"])
+    what = change_in_words(str(change["kind"]), str(change["subject"]))
     return Alert(str(change["kind"]), f"At {change['happened_at']:%Y-%m-%d %H:%M} UTC{where}: {what}.")
 
 

@@ -13,7 +13,9 @@ from vm.learn.scores import BROKEN
 from vm.learn.wafers import Wafers, members
 from vm.pipeline.changes import Change, eras
 from vm.pipeline.fitting import Fitted, sensors_of
+from vm.pipeline.intervals import RECENT
 from vm.schemas.names import Feature
+from vm.schemas.results import change_in_words
 
 _FAR = 4.0  # scores beyond the outermost usual readings, which lie at up to 3
 _FEWEST_IN_REGIME = 3
@@ -21,9 +23,9 @@ _OVERDUE = 8  # times the usual number of runs between measurements
 _UNUSUAL = 2.3  # standard deviations of the logarithm of the distance from the usual wafer
 _DISPUTED = 2.6  # times the usual difference between graph and baseline
 _UNSURE = 1.4  # times the spread of the measured wafers
+_MOST_LEEWAY = 1.3  # on those two
 _STUCK = 12  # runs with the very same reading
 _TO_RECOVER = {"maintenance": 1, "counter-reset": 1, "shift": 5}  # measurements
-_CAUSES = {"maintenance": "maintenance", "counter-reset": "{} was reset", "shift": "a lasting shift in {}"}
 
 Doubt = tuple[Mask, str | list[str]]  # who is concerned, and one reason for all or one for each
 
@@ -37,6 +39,7 @@ class Trust:
     wafers: Wafers
     is_measured: Mask
     changes: list[Change]
+    first_spreads: Floats  # NaN for a run without a first estimate
 
     def reasons(self, asked: Ints, answer: Answer, held_out: Answer) -> list[str]:
         """For each asked wafer, its reasons in one text. `held_out` is the answer for the measured."""
@@ -110,23 +113,25 @@ class Trust:
             if number >= 0:
                 kind, _, subject, _ = self.changes[number]
                 is_early = (era[asked] == number) & (since < _TO_RECOVER[kind])
-                yield is_early, f"too few measurements since {_CAUSES[kind].format(subject)}"
+                yield is_early, f"too few measurements since {change_in_words(kind, subject)}"
 
     def _model(self, asked: Ints, answer: Answer, held_out: Answer) -> Iterator[Doubt]:
         """The model's own signs of unease, which name no cause."""
         scale = self.fitted.model.semi_supervised.scale(self.wafers.regime)
         own, usual = scale[asked], scale[self.is_measured]
-        yield answer.spread / own > _UNSURE * np.median(held_out.spread / usual), "unlike the measured wafers"
+        spread = np.median(held_out.spread / usual)
+        # First estimates look ahead, so as a rule they are less sure than those of measured wafers.
+        firsts = (self.first_spreads / scale)[~np.isnan(self.first_spreads)][-RECENT:]
+        leeway = np.clip(np.median(firsts) / spread, 1, _MOST_LEEWAY) if len(firsts) else 1
+        yield answer.spread / own > _UNSURE * leeway * spread, "unlike the measured wafers"
 
         oddness = np.log(held_out.oddness + 1e-9)
         is_odd = np.log(answer.oddness + 1e-9) > oddness.mean() + _UNUSUAL * max(oddness.std(), 0.1)
         yield is_odd, "many sensors are unusual at once"
 
         typical = np.sqrt(np.mean(((held_out.graph - held_out.baseline) / usual) ** 2))
-        is_split = np.abs(answer.graph - answer.baseline) > np.maximum(
-            _DISPUTED * typical * own, answer.spread / 2
-        )
-        yield is_split, "the graph and the baseline disagree"
+        allowed = np.maximum(_DISPUTED * leeway * typical * own, answer.spread)
+        yield np.abs(answer.graph - answer.baseline) > allowed, "the graph and the baseline disagree"
 
     def _others_measured(self, group: Ints) -> Ints:
         return np.asarray(pd.Series(self.is_measured).groupby(group).transform("sum") - self.is_measured)

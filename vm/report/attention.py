@@ -14,7 +14,7 @@ def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
         return estimates.iloc[:0]
     value = estimates["measured"].fillna(estimates["estimate"])
     is_at_risk = estimates["measured"].isna() & (estimates["out_of_spec"] >= AT_RISK)
-    return estimates[(value < spec.lower) | (value > spec.upper) | is_at_risk].iloc[::-1]
+    return estimates[spec.excludes(value) | is_at_risk].iloc[::-1]
 
 
 def doubted(estimates: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from vm.report import accuracy
 from vm.report.contents import Contents, Target
-from vm.schemas.names import SEPARATOR, shown
+from vm.schemas.names import all_shown, shown
+from vm.schemas.results import change_in_words
 
 __all__ = ["decimals_of", "packed_charts", "tools_of"]
 
@@ -43,6 +44,7 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
     rows, checked, changes = target.estimates, target.checked, contents.changes
     changes = changes[(changes["kind"] != "shift") | (changes["subject"] == target.name)]
     changes = changes.sort_values("happened_at")
+    changes["words"] = list(map(change_in_words, changes["kind"], changes["subject"]))
     by_tool = dict(iter(rows.sort_values("processed_at", kind="stable").groupby("tool")))
     charts = {
         "name": target.name,
@@ -53,7 +55,7 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
         "tools": [
             {
                 "wafers": _columns(by_tool[tool][_TREND], max(decimals, 2)),
-                "changes": _columns(changes.loc[changes["tool"] == tool, ["kind", "subject", "happened_at"]]),
+                "changes": _columns(changes.loc[changes["tool"] == tool, ["kind", "words", "happened_at"]]),
             }
             for tool in tools_of(target)["tool"]
         ],
@@ -76,7 +78,7 @@ def _columns(rows: pd.DataFrame, decimals: int | None = None) -> dict[str, list[
         if name.endswith("_at"):
             values = values.dt.as_unit("ms").astype("int64")
         elif pd.api.types.is_string_dtype(values):
-            values = values.str.replace(SEPARATOR, " / ")
+            values = all_shown(values)
         elif decimals is not None:
             values = values.round(decimals)
         columns[name] = values.astype(object).where(values.notna(), None).tolist()

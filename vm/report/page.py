@@ -15,6 +15,7 @@ from vm.report.chart_data import decimals_of, packed_charts, tools_of
 from vm.report.contents import Contents, read_contents
 from vm.report.verdict import change, verdict_of
 from vm.schemas.names import shown
+from vm.store.atomic import replacing
 
 __all__ = ["render", "write_report"]
 
@@ -26,9 +27,8 @@ def write_report(config: Config, path: Path) -> None:
     """Write the page for what the config's store holds. The file appears whole or not at all."""
     contents = read_contents(config, pd.Timestamp.now("UTC"))
     check_destination(path, config)
-    temporary = path.with_name(f".{path.name}")
-    temporary.write_bytes(render(contents).encode())
-    temporary.replace(path)
+    with replacing(path) as temporary:
+        temporary.write_bytes(render(contents).encode())
 
 
 def render(contents: Contents) -> str:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 # Joins the values of a key, context or route. No export contains this control character.
 SEPARATOR = "\x1f"
 
@@ -9,6 +11,10 @@ SEPARATOR = "\x1f"
 def shown(joined: str) -> str:
     """A key, context or route as people read it."""
     return joined.replace(SEPARATOR, " / ")
+
+
+def all_shown(joined: pd.Series) -> pd.Series:
+    return joined.str.replace(SEPARATOR, shown(SEPARATOR))
 
 
 class Feature(NamedTuple):

@@ -3,6 +3,16 @@
 from vm.schemas.table import TIME, Table, column, finite, one_of
 
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
+_CHANGE_WORDS = {
+    "maintenance": "maintenance",
+    "counter-reset": "{} was reset",
+    "shift": "a lasting shift in {}",
+}
+
+
+def change_in_words(kind: str, subject: str) -> str:
+    return _CHANGE_WORDS[kind].format(subject)
+
 
 _ESTIMATE = {
     "run_id": column("str", "The run."),
@@ -82,7 +92,7 @@ CHANGES = Table(
     "changes",
     "Breaks in a tool's behaviour.",
     {
-        "kind": column("str", "How it showed.", one_of("maintenance", "counter-reset", "shift")),
+        "kind": column("str", "How it showed.", one_of(*_CHANGE_WORDS)),
         "tool": column("str", "The tool."),
         "subject": column("str", "The counter that was reset, or the target that shifted."),
         "happened_at": column(TIME, "The start of the first run after the break."),

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from vm.errors import StoreError
 from vm.schemas.table import Table
+from vm.store.atomic import replacing
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -242,8 +243,7 @@ def _load(path: Path, columns: tuple[str, ...] | None = None) -> pd.DataFrame:
 
 def _write_durably(path: Path, content: pd.DataFrame | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}")
-    with temporary.open("wb") as file:
+    with replacing(path) as temporary, temporary.open("wb") as file:
         if isinstance(content, bytes):
             file.write(content)
         else:
@@ -251,4 +251,3 @@ def _write_durably(path: Path, content: pd.DataFrame | bytes) -> None:
             pq.write_table(rows, file, use_dictionary=False, write_statistics=False)
         file.flush()
         os.fsync(file.fileno())
-    temporary.replace(path)

@@ -9,11 +9,11 @@ from sklearn.utils import check_array, check_consistent_length
 from vm.learn.arrays import Floats
 from vm.learn.classic.committee import Committee
 from vm.learn.cotraining import shallow_trees
+from vm.learn.model import FEWEST_MEASUREMENTS
 from vm.learn.similarity import SimilarityGraph, laplacian
 from vm.learn.views import Views
 
 _SHUFFLES = 999
-_FEWEST_MEASUREMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def diagnose(X: ArrayLike, y: ArrayLike, views: Views, *, random_state: int) -> 
     check_consistent_length(X, y)
     target = np.asarray(y, dtype=float)
     points, target = check_array(X, dtype=float)[~np.isnan(target)], target[~np.isnan(target)]
-    if len(target) < _FEWEST_MEASUREMENTS or not np.ptp(target):
+    if len(target) < FEWEST_MEASUREMENTS or not np.ptp(target):
         return Diagnosis(np.nan, np.nan, (np.nan,) * len(views), np.nan)
     target = (target - target.mean()) / target.std()
 

@@ -8,7 +8,6 @@ import pandas as pd
 from vm.config import Limits
 from vm.learn.classic import CLASSIFIERS
 from vm.pipeline.comparison import gain
-from vm.pipeline.evaluation.trial import is_outside
 from vm.schemas.names import shown
 
 COLUMNS = [
@@ -32,10 +31,8 @@ def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -
             if method not in CLASSIFIERS:
                 row |= _errors(rows, method)
             if spec:
-                is_bad = is_outside(rows["truth"], spec)
-                alarms = (
-                    rows[method] == 1 if method in CLASSIFIERS else pd.Series(is_outside(rows[method], spec))
-                )
+                is_bad = spec.excludes(rows["truth"])
+                alarms = rows[method] == 1 if method in CLASSIFIERS else spec.excludes(rows[method])
                 row |= {"recall": alarms[is_bad].mean(), "false_alarms": alarms[~is_bad].mean()}
             yield row
 

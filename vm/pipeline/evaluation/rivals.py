@@ -14,7 +14,7 @@ from vm.learn.arrays import Floats, Ints
 from vm.learn.levels import Levels
 from vm.learn.scores import NormalScores
 from vm.learn.wafers import Wafers
-from vm.pipeline.estimation import mean_of_others
+from vm.pipeline.fallback import mean_of_others
 
 _MOST_COMPONENTS = 8
 

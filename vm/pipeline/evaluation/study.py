@@ -14,7 +14,6 @@ from vm.learn.model import FEWEST_MEASUREMENTS
 from vm.learn.scores import NormalScores
 from vm.learn.views import find_views
 from vm.pipeline.cutoff import Progress
-from vm.pipeline.estimation import usable_values
 from vm.pipeline.evaluation import protocols
 from vm.pipeline.evaluation.metrics import COLUMNS, scores
 from vm.pipeline.evaluation.rivals import RIVALS, Case
@@ -23,7 +22,7 @@ from vm.pipeline.fitting import as_wafers, configured_views, informative_columns
 from vm.pipeline.history import History, Known
 from vm.pipeline.jobs import ingest
 from vm.pipeline.moments import moment
-from vm.pipeline.screening import screen
+from vm.pipeline.screening import screen, usable_values
 from vm.pipeline.window import Window, latest_window
 from vm.store import Store
 

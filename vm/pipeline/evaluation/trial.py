@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vm.config import Config, Limits
+from vm.config import Config
 from vm.learn.arrays import Floats
 from vm.learn.classic import CLASSIFIERS
 from vm.learn.cotraining import CoTrainingRegressor
 from vm.learn.wafers import Wafers
 from vm.pipeline.challengers import Standardised
-from vm.pipeline.estimation import Task, estimate_target, usable_values
+from vm.pipeline.estimation import Task, estimate_target
 from vm.pipeline.evaluation.protocols import Fold
 from vm.pipeline.evaluation.rivals import RIVALS, Case
 from vm.pipeline.fitting import Fitted, as_wafers
+from vm.pipeline.screening import usable_values
 from vm.schemas.results import CHANGES, FIRST_ESTIMATES
 
 CO_TRAINING = "co-training only"
@@ -54,10 +55,9 @@ class Trial:
             )
 
     def _task(self, fold: Fold, fitted: Fitted | None) -> Task:
+        settings = self.config.model.model_copy(update={"method": "vm"})
         return Task(
-            config=self.config.model_copy(
-                update={"model": self.config.model.model_copy(update={"method": "vm"})}
-            ),
+            config=self.config.model_copy(update={"model": settings}),
             target=self.target,
             window=fold.window,
             asked=fold.scored,
@@ -78,7 +78,7 @@ class Trial:
         def learn(name: str) -> Predictor:
             if name in CLASSIFIERS:
                 spec = self.config.specs[self.target]
-                labels = np.where(np.isnan(data.y), np.nan, is_outside(case.y[data.rows], spec))
+                labels = np.where(np.isnan(data.y), np.nan, spec.excludes(case.y[data.rows]))
                 classifier = CLASSIFIERS[name]().fit(data.X, labels)
                 return lambda wafers: classifier.predict(data.inputs(wafers))
             if name == CO_TRAINING:
@@ -89,7 +89,3 @@ class Trial:
             return lambda wafers: data.predict(regressor, wafers)
 
         return {name: learn(name) for name in names}
-
-
-def is_outside(values: Floats, spec: Limits) -> np.ndarray:
-    return np.asarray((values < spec.lower) | (values > spec.upper))

@@ -3,9 +3,9 @@
 const MOST_WAFERS = 2500; // in view; beyond, SVG slows down and the marks run together
 const SLICES = 150;
 const CHANGES = {
-  "counter-reset": { words: (counter) => `${counter} was reset`, symbol: "triangle-down-open", color: GREY },
-  "maintenance": { words: () => "Maintenance", symbol: "triangle-down", color: INK, hasLine: true },
-  "shift": { words: (name) => `A lasting shift in ${name}`, symbol: "star", color: RED, hasLine: true },
+  "counter-reset": { symbol: "triangle-down-open", color: GREY },
+  "maintenance": { symbol: "triangle-down", color: INK, hasLine: true },
+  "shift": { symbol: "star", color: RED, hasLine: true },
 };
 
 /** The rows with the lowest and highest value in each slice, so that no excursion is lost. */
@@ -71,11 +71,11 @@ function waferTraces(target, wafers, rows, x, [from, to], width) {
 
 /** Changes sit on a strip of their own above the wafers, one of a kind where they would overlap. */
 function changeMarks(changes, x, [from, to]) {
-  const { happened_at: time, kind, subject } = changes, traces = [], shapes = [];
-  for (const [name, { words, symbol, color, hasLine }] of Object.entries(CHANGES)) {
+  const { happened_at: time, kind, words } = changes, traces = [], shapes = [];
+  for (const [name, { symbol, color, hasLine }] of Object.entries(CHANGES)) {
     const inView = indices(time).filter((row) => kind[row] === name && from <= x[row] && x[row] <= to);
     const rows = [...new Map(inView.map((row) => [Math.floor((2 * SLICES * x[row]) / (to - from)), row])).values()];
-    const describe = (row) => hover(words(subject[row]), minute(time[row]));
+    const describe = (row) => hover(words[row], minute(time[row]));
     const marks = markers(rows, x, x.map(() => 0), describe, { symbol, color, size: 9 });
     if (rows.length) traces.push({ ...marks, name, yaxis: "y2", cliponaxis: false });
     if (hasLine && rows.length <= 30) {

@@ -1,0 +1,53 @@
+"""What a first run would make of the input files, found without storing anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.ingest import Intake, take_in
+from vm.ingest.findings import Findings, examine
+from vm.pipeline.history import History
+from vm.pipeline.routes import usual_routes
+from vm.pipeline.screening import screen
+from vm.pipeline.window import bare_window, load_window, spans
+from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
+from vm.store import Store
+from vm.store.lookup import is_in
+
+
+@dataclass(frozen=True)
+class Preview:
+    intake: Intake
+    quarantine: pd.DataFrame
+    findings: Findings | None  # None without a usable run
+
+
+def preview(config: Config, progress: Callable[[int, int], None] | None = None) -> Preview:
+    store, now = Store(), pd.Timestamp.now("UTC")
+    intake = take_in(config, store, now=now, progress=progress, is_preview=True)
+    if intake.changed_runs.empty:
+        return Preview(intake, store.read(QUARANTINE), None)
+    quarantine = pd.concat([store.read(QUARANTINE), _gross(History(config, store), now)], ignore_index=True)
+    names = tuple(name for source in (config.metrology, *config.upstream) for name in source.all_names)
+    return Preview(
+        intake, quarantine, examine(store.read(RUNS), store.read(MEASUREMENTS), names, usual_routes)
+    )
+
+
+def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
+    """What screening would set aside, as quarantine rows."""
+    known, config = history.at(now, has_all_files=True), history.config
+    is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
+    found = []
+    for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
+        for target in config.metrology.all_targets:
+            screened = screen(bare_window(known, span), target)
+            if (screened["reason"] != "").any():  # only a suspect needs the sensors as witnesses
+                screened = screen(load_window(history, known, span), target)
+            found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
+    if not found:
+        return QUARANTINE.empty()
+    return pd.concat(found).assign(kind="measurement", count=1, found_at=now)[list(QUARANTINE.columns)]
