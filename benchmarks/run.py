@@ -15,7 +15,7 @@ def main(data: list[str]) -> None:
     for name in (*SIMULATED, *(PUBLIC if data else ())):
         print(f"\n## {name}\n", flush=True)
         script = Path(__file__).with_name(f"{name}.py")
-        subprocess.run([sys.executable, script, *(data if name in PUBLIC else ())], check=True)
+        subprocess.run([sys.executable, script, *(data if name in (*PUBLIC, "traces") else ())], check=True)
     if not data:
         print(f"\nLeft out for want of the public data: {', '.join(PUBLIC)}. See docs/figures.md.")
 

@@ -1,22 +1,23 @@
-"""Time `vm validate` against a plain pandas groupby, on simulated traces of the CMP data's shape.
+"""Time `vm validate` against a plain pandas groupby, on 9.7 and on 100 million samples.
 
-python benchmarks/traces.py            # 9.7 million samples, then 100 million
-python benchmarks/traces.py 1 9.7      # other sizes, in millions
+python benchmarks/traces.py DATA  # on copies of the CMP traces
+python benchmarks/traces.py       # on simulated traces of their shape
 """
 
 import sys
 import tempfile
-from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
-from measuring import command, measure
+from measuring import Cost, command, measure
 
+FILES = (10, 103)
+REPEATS = 5
 SAMPLES_PER_FILE = 970_000
 SENSORS = 19
-# pandas needs over 0.4 GB for each million samples.
-LARGEST_FOR_PANDAS = 20
 
 CONFIG = """
 name = "traces"
@@ -75,27 +76,54 @@ def write_file(folder: Path, number: int) -> None:
     measured.to_csv(folder / f"metrology/{number:03}.csv", index=False)
 
 
-def main(millions: Sequence[float] = (9.7, 100)) -> None:
+def write_copy(data: Path, folder: Path, number: int) -> None:
+    """All CMP traces as one file, with other wafer ids and later times, and a tenth of their measurements."""
+    import pandas as pd
+
+    traces = pd.concat(map(pd.read_parquet, sorted(data.glob("cmp/traces/*"))), ignore_index=True)
+    measured = pd.concat(map(pd.read_csv, sorted(data.glob("cmp/metrology/*.csv"))))
+    for table in (traces, measured):
+        table["WAFER_ID"] += number * 10**11
+    traces["TIMESTAMP"] += number * 6e6
+    traces.to_parquet(folder / f"traces/{number:03}.parquet")
+    measured = measured.sample(frac=0.1, random_state=number).rename(columns={"AVG_REMOVAL_RATE": "RATE"})
+    measured.to_csv(folder / f"metrology/{number:03}.csv", index=False)
+
+
+def cells(costs: tuple[Cost, ...]) -> str:
+    return f"{median(cost.seconds for cost in costs):.1f} s | {max(cost.peak_gb for cost in costs):.2f} GB"
+
+
+def main(data: Path | None) -> None:
     print("| Million samples | vm validate | Peak | pandas groupby | Peak | Times as fast |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        folder, written = Path(scratch), 0
+        folder = Path(scratch)
         (folder / "traces").mkdir()
         (folder / "metrology").mkdir()
         (folder / "vm.toml").write_text(CONFIG)
-        for size in sorted(millions):
-            numbers = range(written, max(round(size * 1e6 / SAMPLES_PER_FILE), 1))
+
+        def write(numbers: range) -> str:
             # In other processes, because a child's peak memory starts from its parent's.
             with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-                list(pool.map(write_file, [folder] * len(numbers), numbers))
-            written, repeats = numbers.stop, range(3 if size <= LARGEST_FOR_PANDAS else 1)
-            seconds, peak, _ = min(measure(VALIDATE, folder) for _ in repeats)
-            peer = "not run | |"
-            if size <= LARGEST_FOR_PANDAS:
-                peer_seconds, peer_peak, _ = min(measure(GROUPBY, folder) for _ in repeats)
-                peer = f"{peer_seconds:.1f} s | {peer_peak:.2f} GB | {peer_seconds / seconds:.1f}"
-            print(f"| {size:g} | {seconds:.1f} s | {peak:.2f} GB | {peer} |", flush=True)
+                list(
+                    pool.map(
+                        partial(write_copy, data, folder) if data else partial(write_file, folder), numbers
+                    )
+                )
+            return f"{numbers.stop * SAMPLES_PER_FILE / 1e6:.3g}"
+
+        size = write(range(FILES[0]))
+        # In turns, so that a slow spell of the machine falls on both.
+        pairs = [(measure(VALIDATE, folder), measure(GROUPBY, folder)) for _ in range(REPEATS)]
+        ours, theirs = zip(*pairs, strict=True)
+        ratios = sorted(peer.seconds / own.seconds for own, peer in pairs)
+        spread = f"{median(ratios):.1f}, from {ratios[0]:.1f} to {ratios[-1]:.1f}"
+        print(f"| {size} | {cells(ours)} | {cells(theirs)} | {spread} |", flush=True)
+
+        size = write(range(*FILES))
+        print(f"| {size} | {cells((measure(VALIDATE, folder),))} | would need 44 GB | | |")
 
 
 if __name__ == "__main__":
-    main([float(size) for size in sys.argv[1:]] or (9.7, 100))
+    main(Path(sys.argv[1]) if sys.argv[1:] else None)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -80,6 +79,8 @@ def converted(
 
 
 def _stacked(tables: Mapping[str, pa.Table]) -> tuple[pl.DataFrame, pl.Series]:
-    origin = np.repeat(np.arange(len(tables), dtype=np.uint32), [len(table) for table in tables.values()])
-    sources = pl.Series("source", list(tables), pl.Categorical).gather(origin)
-    return as_frame(pa.concat_tables(tables.values())), sources
+    names = pl.Series("source", list(tables), pl.Categorical)
+    sources = pl.concat(
+        [names.new_from_index(place, len(table)) for place, table in enumerate(tables.values())]
+    )
+    return as_frame(pa.concat_tables(tables.values())), sources.rechunk()

@@ -81,12 +81,12 @@ def _without_repeats(samples: pl.DataFrame, order: Integers, gaps: Integers) -> 
     """Drop repeated rows, and order those that share an instant by their contents, not their file."""
     is_new = gaps > 0
     tied = np.flatnonzero(~is_new | ~np.append(is_new[1:], True))
-    digest = np.zeros(len(tied), np.uint64)
-    for column in samples[order[tied]].drop("key", "at", "source"):
-        cells = column.cast(pl.String) if column.name in LABELS else column
-        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
-        hashes = pd.util.hash_array(cells.hash().to_numpy() ^ np.uint64(zlib.crc32(column.name.encode())))
-        digest += hashes * cells.is_not_null().to_numpy()
+    rows = samples[order[tied]].drop("key", "at", "source").cast({pl.Categorical: pl.String}).fill_nan(None)
+    salts = np.array([zlib.crc32(name.encode()) for name in rows.columns], np.uint64)
+    hashes = rows.select(pl.all().hash()).to_numpy() ^ salts
+    # A sum over the cells that are given, so that it does not matter which other columns the chunk has.
+    mixed = pd.util.hash_array(hashes.ravel()).reshape(hashes.shape)
+    digest = mixed.sum(axis=1, where=rows.select(pl.all().is_not_null()).to_numpy())
     instant = is_new.cumsum()[tied]
     within = np.lexsort((digest, instant))
     order = order.copy()

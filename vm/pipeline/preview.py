@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -43,10 +44,9 @@ def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
     is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
     found = []
     for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
+        bare, with_sensors = bare_window(known, span), cache(partial(load_window, history, known, span))
         for target in config.metrology.all_targets:
-            screened = screen(bare_window(known, span), target)
-            if (screened["reason"] != "").any():  # only a suspect needs the sensors as witnesses
-                screened = screen(load_window(history, known, span), target)
+            screened = screen(bare, target, with_sensors)
             found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
     if not found:
         return QUARANTINE.empty()

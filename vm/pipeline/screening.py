@@ -1,6 +1,7 @@
 """Tells a gross measurement, which nothing bears out, from a real excursion."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,11 @@ _FEWEST = 5  # in a regime, for its own median to be the norm
 _WITNESSES = 5  # the features that follow the target most closely
 
 
-def screen(window: Window, target: str) -> pd.DataFrame:
-    """The target's measurements in the window, each with a `reason` that is empty unless it is gross."""
+def screen(window: Window, target: str, with_sensors: Callable[[], Window] | None = None) -> pd.DataFrame:
+    """The target's measurements in the window, each with a `reason` that is empty unless it is gross.
+
+    A bare window can leave loading its sensors to `with_sensors`, since they are seldom needed as witnesses.
+    """
     own = window.measurements[window.measurements["target"] == target]
     rows, values = own["row"].to_numpy(), own["value"].to_numpy()
     reasons = [""] * len(own)
@@ -27,12 +31,9 @@ def screen(window: Window, target: str) -> pd.DataFrame:
             i for i in np.flatnonzero(is_suspect).tolist() if not _neighbours_agree(distance, regime, i)
         ]
         alarm = np.zeros(len(own))
-        if (
-            any(abs(distance[i]) <= _ABSURD for i in lonely)
-            and window.X.size
-            and np.count_nonzero(~is_suspect) >= 3
-        ):
-            alarm = _sensor_alarm(window, rows, np.where(is_suspect, 0, distance))
+        if any(abs(distance[i]) <= _ABSURD for i in lonely) and np.count_nonzero(~is_suspect) >= 3:
+            witnesses = with_sensors() if with_sensors else window
+            alarm = _sensor_alarm(witnesses, rows, np.where(is_suspect, 0, distance))
         for i in lonely:
             if abs(distance[i]) > _ABSURD or alarm[i] < max(3, abs(distance[i]) / 8):
                 reasons[i] = (

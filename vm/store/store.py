@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Store:
     """A view of the store as of its last commit, plus the changes staged on it since.
 
-    Without a `root` it lives in memory alone. To commit, get it from `writing`.
+    Without a `root` it lives in memory alone, each table in one piece. To commit, get it from `writing`.
     """
 
     state: dict[str, Any]
@@ -60,12 +60,13 @@ class Store:
         except FileNotFoundError as error:
             self._catch_up(error)
             return self.read(table, series=series, since=since, until=until, columns=columns)
+        # Only the outermost weeks can hold rows beyond the bounds.
+        if frames and since is not None:
+            frames[0] = frames[0][frames[0][table.week_of] >= since]
+        if frames and until is not None:
+            frames[-1] = frames[-1][frames[-1][table.week_of] <= until]
         rows = pd.concat([frame for frame in frames if len(frame)] or [table.empty()], ignore_index=True)
-        if since is not None:
-            rows = rows[rows[table.week_of] >= since]
-        if until is not None:
-            rows = rows[rows[table.week_of] <= until]
-        return (rows[list(columns)] if columns else rows).reset_index(drop=True)
+        return rows[list(columns)] if columns else rows
 
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week."""
@@ -162,6 +163,8 @@ class Store:
         self, table: Table, series: str, since: pd.Timestamp | None, until: pd.Timestamp | None
     ) -> list[str]:
         folder = _folder(table, series)
+        if self.root is None:
+            since = until = None
         first = _part_name(folder, _monday(since)) if since is not None else folder
         last = _part_name(folder, _monday(until) if until is not None else "~")
         return sorted(name for name in {*self._files, *self._staged} if first <= name <= last)
@@ -178,7 +181,7 @@ class Store:
 
     def _by_part(self, table: Table, series: str, rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         folder = _folder(table, series)
-        if table.week_of is None:
+        if table.week_of is None or self.root is None:
             yield _part_name(folder, "all"), rows
             return
         at = rows[table.week_of].dt
