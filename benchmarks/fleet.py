@@ -1,8 +1,4 @@
-"""Time one hourly run of each of twenty process steps.
-
-python benchmarks/fleet.py         # served together
-python benchmarks/fleet.py --all   # and then all in one `vm run`
-"""
+"""Time one hourly run of each of twenty process steps: served together, and then all in one `vm run`."""
 
 import os
 import resource
@@ -30,9 +26,7 @@ VM = [sys.executable, "-c", "from vm.cli import main; main()"]
 def step_with_news(folder: Path) -> Path:
     """A simulated step whose store is up to date but for its last hour."""
     fab = simulate(wafers=WAFERS)
-    config = fab.write(
-        folder, extra_config='[schedule]\ncron = "0 0 1 1 *"'
-    )  # only the run at start-up counts
+    config = fab.write(folder, extra_config='[schedule]\ncron = "0 0 1 1 *"')  # only the first run counts
     newest = max((folder / "sensors").iterdir())
     samples = pd.read_parquet(newest)
     samples[~samples["wafer"].isin(fab.summary["wafer"].tail(NEW_WAFERS))].to_parquet(newest)
@@ -70,7 +64,7 @@ def serve_once(configs: list[Path], environment: dict[str, str]) -> None:
             serving.communicate()
 
 
-def main(*, has_one_process: bool = False) -> None:
+def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
@@ -93,11 +87,10 @@ def main(*, has_one_process: bool = False) -> None:
         with measured(f"vm serve, a run of each of {STEPS} steps"):
             serve_once(served, environment)
         print(f"Prefect's database grew by {(database_kb() - size_kb) / STEPS:.0f} KB a run")
-        if has_one_process:
-            with measured(f"vm run, {STEPS} steps in one process"):
-                run(*together)
+        with measured(f"vm run, {STEPS} steps in one process"):
+            run(*together)
         print(f"Largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:.0f} MB")
 
 
 if __name__ == "__main__":
-    main(has_one_process="--all" in sys.argv)
+    main()

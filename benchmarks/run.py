@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet")
-PUBLIC = ("peer", "sampling", "accuracy")
+SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page")
+PUBLIC = ("peer", "backfill", "sampling", "accuracy")
 
 
 def main(data: list[str]) -> None:

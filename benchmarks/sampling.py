@@ -22,7 +22,7 @@ from vm.pipeline.status import measure_next
 ONE_IN = 20
 EVERY = "12h"
 POLICIES = ("measure-next", "random", "every Nth")
-REPLAYS = 6  # each with other cut-offs, and other random or Nth runs
+REPLAYS = 4  # each with other cut-offs, and other random or Nth runs
 
 
 def replay(folder: Path, policy: str, seed: int) -> tuple[int, float]:

@@ -44,6 +44,13 @@ steps.agg(["mean", "std", "min", "max", "median"])
 """
 
 
+def set_up(folder: Path) -> Path:
+    (folder / "traces").mkdir()
+    (folder / "metrology").mkdir()
+    (folder / "vm.toml").write_text(CONFIG)
+    return folder
+
+
 def write_file(folder: Path, number: int) -> None:
     """Runs of about 340 samples, through three chambers of either line. The last goes on in the next file."""
     import numpy as np
@@ -98,10 +105,7 @@ def main(data: Path | None) -> None:
     print("| Million samples | vm validate | Peak | pandas groupby | Peak | Times as fast |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        (folder / "traces").mkdir()
-        (folder / "metrology").mkdir()
-        (folder / "vm.toml").write_text(CONFIG)
+        folder = set_up(Path(scratch))
 
         def write(numbers: range) -> str:
             # In other processes, because a child's peak memory starts from its parent's.
@@ -122,7 +126,7 @@ def main(data: Path | None) -> None:
         print(f"| {size} | {cells(ours)} | {cells(theirs)} | {spread} |", flush=True)
 
         size = write(range(*FILES))
-        print(f"| {size} | {cells((measure(VALIDATE, folder),))} | would need 44 GB | | |")
+        print(f"| {size} | {cells((measure(VALIDATE, folder),))} | not run: it needs 0.44 GB a million | | |")
 
 
 if __name__ == "__main__":

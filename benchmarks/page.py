@@ -1,0 +1,76 @@
+"""How long the report takes to draw in headless Chromium, for a small and a large simulated fab.
+
+python benchmarks/page.py                         # the times
+python benchmarks/page.py docs/images/report.png  # and a picture of the small one
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from vm.config import load_config
+from vm.pipeline import jobs
+from vm.report.contents import Contents, read_contents
+from vm.report.page import render
+from vm.simulate import simulate
+
+COPIES = 84
+FLAGS = ["--disable-gpu", "--disable-3d-apis", "--disable-quic", "--disable-background-networking"]
+
+
+def replayed(folder: Path) -> Contents:
+    fab = simulate()
+    config = load_config(fab.write(folder, name="simulated polish", layout="summary", maintenance_log=True))
+    jobs.backfill(config, every=pd.Timedelta("1h"))
+    return read_contents(config, fab.summary["processed_at"].max().ceil("h"))
+
+
+def repeated(rows: pd.DataFrame) -> pd.DataFrame:
+    """The same wafers again and again, with noise, on twice the tools."""
+    copies = [
+        rows.assign(
+            processed_at=rows["processed_at"] + pd.Timedelta(days=10 * (n // 2)),
+            tool=rows["tool"] + "AB"[n % 2],
+        )
+        for n in range(COPIES)
+    ]
+    rows = pd.concat(copies).sort_values("processed_at", ignore_index=True)
+    values = ["estimate", "lower", "upper", "measured", "baseline"]
+    rows[values] += np.random.default_rng(0).normal(size=(len(rows), 1))
+    return rows.assign(key=[f"W{number:06}" for number in rows.index])
+
+
+def drawn(browser: Browser, contents: Contents, path: Path) -> Page:
+    path.write_text(render(contents), encoding="utf-8")
+    page, started = browser.new_page(viewport={"width": 1280, "height": 900}), time.perf_counter()
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[aria-busy=false]")
+    wafers, seconds = len(contents.targets[0].estimates), time.perf_counter() - started
+    print(f"| {wafers:,} | {path.stat().st_size / 1e6:.1f} MB | {seconds:.1f} s |", flush=True)
+    return page
+
+
+def main(pictures: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
+        small = replayed(Path(scratch))
+        (target,) = small.targets
+        large = replace(target, estimates=repeated(target.estimates), live=repeated(target.live))
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        print("| Wafers | File | Until all charts are drawn |\n|---|---|---|")
+        page = drawn(browser, small, Path(scratch, "small.html"))
+        for picture in pictures:
+            box = page.locator("section.pair").first.bounding_box()
+            top = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 12}
+            page.screenshot(path=picture, full_page=True, clip=top)
+        drawn(browser, replace(small, targets=[large]), Path(scratch, "large.html"))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
