@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 from vm.errors import StoreError
-from vm.schemas.table import TIME, Table, column
+from vm.schemas.table import TIME, Column, Table
 from vm.store import Store, writing
 
 NOTES = Table(
-    "notes", "", {"id": column("str", ""), "at": column(TIME, ""), "text": column("str", "")}, ("id",), "at"
+    "notes", "", {"id": Column("str", ""), "at": Column(TIME, ""), "text": Column("str", "")}, ("id",), "at"
 )
 
 

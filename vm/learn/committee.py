@@ -3,6 +3,7 @@
 Their mean is steadier than any one fit, and every measured wafer has a member that never learned from it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -20,6 +21,9 @@ from vm.learn.wafers import Columns, Wafers
 _FOLDS = 4
 _MOST_UNMEASURED = 800  # wafers that get a first estimate, and so may get a pseudo-label
 
+# The covariance of what some unmeasured wafers would measure, given their places among the asked.
+Doubt = Callable[[Ints], Floats]
+
 
 class Opinion(NamedTuple):
     """A committee's answers for the asked wafers. None uses that wafer's own measurement."""
@@ -30,6 +34,7 @@ class Opinion(NamedTuple):
     is_excursion: Mask
     effects: Floats  # (wafers, features): roughly what each of the committee's features adds
     oddness: Floats
+    doubt: Doubt
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,8 @@ class Committee:
 
         is_blind = np.array([np.isin(wafers.name[asked], names) for names in self.blind_to])
         votes = is_blind | ~is_blind.any(axis=0)
-        means, spreads = self._posterior(known, values).estimate(wanted, twins, has_spread=wanted.has_graph)
+        posterior = Posterior([member.process for member in self.members], known, values)
+        means, spreads = posterior.estimate(wanted, twins, has_spread=wanted.has_graph)
         answers = np.array([means, [member.tree_estimates(wanted) for member in self.members], spreads])
         smoothed, trees, spread = np.einsum("kmw,mw->kw", answers, votes / votes.sum(axis=0))
 
@@ -101,15 +107,8 @@ class Committee:
             is_excursion=is_excursion[asked],
             effects=effects,
             oddness=(wanted.layers[:, 0] ** 2).mean(axis=1),
+            doubt=lambda places: posterior.doubt(wanted[places]).mean(axis=0),
         )
-
-    def doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> Floats:
-        """The covariance of what the asked wafers would measure, given the measurements so far."""
-        known, values, wanted, _ = self._signals(wafers, y, asked)
-        return np.asarray(self._posterior(known, values).doubt(wanted).mean(axis=0))
-
-    def _posterior(self, known: Signals, values: Floats) -> Posterior:
-        return Posterior([member.process for member in self.members], known, values)
 
     def _signals(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Signals, Floats, Signals, Ints]:
         measured = np.flatnonzero(~np.isnan(y))

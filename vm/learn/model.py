@@ -7,7 +7,7 @@ import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask, evenly
 from vm.learn.blend import blend_weights
-from vm.learn.committee import Committee, Opinion
+from vm.learn.committee import Committee, Doubt, Opinion
 from vm.learn.scores import NormalScores
 from vm.learn.threads import without_library_threads
 from vm.learn.views import find_views
@@ -89,15 +89,17 @@ class Model:
     def pseudo_labels(self) -> int:
         return max(member.pseudo_labels for member in self.semi_supervised.members)
 
-    @without_library_threads
     def answer(self, wafers: Wafers, y: Floats, asked: Ints) -> Answer:
         """Estimate the wafers at `asked`, which may have come after the model was learned."""
+        return self.answer_with_doubt(wafers, y, asked)[0]
+
+    @without_library_threads
+    def answer_with_doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Answer, Doubt]:
         ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
         baseline = _pair(theirs) @ self.baseline_weights
         estimate = _parts(ours, baseline) @ self.weights
-        return Answer(
-            estimate, baseline, ours.smoothed, ours.spread, ours.effects, ours.oddness, ours.is_excursion
-        )
+        signs = ours.spread, ours.effects, ours.oddness, ours.is_excursion
+        return Answer(estimate, baseline, ours.smoothed, *signs), ours.doubt
 
 
 def _pair(opinion: Opinion) -> Floats:

@@ -1,5 +1,7 @@
 """Breaks in a tool's behaviour: logged maintenance, reset wear counters and lasting shifts."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,14 @@ from vm.schemas.names import SEPARATOR
 _SLACK, _ALARM, _CAP = 0.5, 4.5, 3.5
 _BENEFIT_OF_DOUBT = 20  # errors
 
-Change = tuple[str, str, str, pd.Timestamp]  # kind, tool, subject, happened_at
+
+class Change(NamedTuple):
+    """The key of a CHANGES row."""
+
+    kind: str
+    tool: str
+    subject: str
+    happened_at: pd.Timestamp
 
 
 def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
@@ -23,22 +32,21 @@ def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
     for tool, started in runs.groupby("tool")["started_at"] if len(maintenance) else ():
         done = maintenance.loc[maintenance["tool"].isin(["", *tool.split(SEPARATOR)]), "done_at"]
         found |= {
-            ("maintenance", tool, "", started.iloc[i])
+            Change("maintenance", tool, "", started.iloc[i])
             for i in started.searchsorted(done)
             if 0 < i < len(started)
         }
     return sorted(found)
 
 
-def counter_resets(runs: pd.DataFrame, wafers: Wafers, fitted: Fitted) -> list[Change]:
-    """Only long-lived parts count. The others are replaced as a matter of course."""
+def counter_resets(runs: pd.DataFrame, wafers: Wafers, fitted: Fitted, known: list[Change]) -> list[Change]:
+    """Those that are no `known` change. Only long-lived parts count: the others go as a matter of course."""
     counters = fitted.model.semi_supervised.preparation.counters
     resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X))) & counters.is_long_lived
     names = sensors_of(fitted.columns)[counters.columns]
-    return [
-        ("counter-reset", runs["tool"].iloc[row], names[c], runs["started_at"].iloc[row])
-        for row, c in np.argwhere(resets)
-    ]
+    tools, starts, noted = runs["tool"], runs["started_at"], {(own.tool, own.happened_at) for own in known}
+    found = [Change("counter-reset", tools.iloc[i], names[c], starts.iloc[i]) for i, c in np.argwhere(resets)]
+    return [reset for reset in found if (reset.tool, reset.happened_at) not in noted]
 
 
 def shifts(runs: pd.DataFrame, surprises: Floats, target: str, known: pd.DataFrame) -> list[Change]:
@@ -56,7 +64,7 @@ def shifts(runs: pd.DataFrame, surprises: Floats, target: str, known: pd.DataFra
         noticed = known.loc[known["tool"] == tool, "noticed_at"]
         rows = own.index[own["started_at"] > noticed.max()] if len(noticed) else own.index
         if (onset := cusum_onset(surprises[rows] / scale)) is not None:
-            found.append(("shift", tool, target, runs["started_at"].iloc[rows[onset]]))
+            found.append(Change("shift", tool, target, runs["started_at"].iloc[rows[onset]]))
     return found
 
 
@@ -74,7 +82,7 @@ def cusum_onset(errors: Floats) -> int | None:
 def eras(runs: pd.DataFrame, changes: list[Change]) -> Ints:
     """For each run, the position in `changes` of the last one on its tool; -1 before the first."""
     era, by_tool = np.full(len(runs), -1), runs.groupby("tool").indices
-    for number in sorted(range(len(changes)), key=lambda number: changes[number][3]):
+    for number in sorted(range(len(changes)), key=lambda number: changes[number].happened_at):
         _, tool, _, happened_at = changes[number]
         rows = by_tool.get(tool, era[:0])
         era[rows[rows >= runs["started_at"].searchsorted(happened_at)]] = number

@@ -1,5 +1,6 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,22 +59,13 @@ def estimate_target(task: Task) -> Result:
 
     forecasts = task.forecasts.reindex(runs["run_id"])
     surprises = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
-    new_shifts = breaks.shifts(runs, surprises, task.target, task.shifts)
-    old_shifts = task.shifts[list(CHANGES.key)].itertuples(index=False, name=None)
-    changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
-    era = breaks.eras(runs, changes)
+    fitted, wafers, changes = _up_to_date(task, y, surprises)
 
-    fitted, wafers = task.fitted, as_wafers(window, [], era)
-    if fitted is None or new_shifts or fitted.is_due(config, wafers, y, task.cutoff):
-        fitted = Fitted.learn(config, window, task.target, y, task.cutoff, era)
-    wafers = replace(wafers, X=window.matrix(fitted.columns))
-    noted = {(tool, at) for _, tool, _, at in changes}
-    changes += [reset for reset in breaks.counter_resets(runs, wafers, fitted) if reset[1::2] not in noted]
-
+    # All are answered at once, since most of the work is the same for any number of wafers.
     is_refit, measured = fitted is not task.fitted, np.flatnonzero(~np.isnan(y))
     groups = task.asked, measured, evenly(len(y), _FOR_DRIVERS * is_refit)
     rows = np.unique(np.concatenate(groups))
-    answer = fitted.model.answer(wafers, y, rows)
+    answer, doubt = fitted.model.answer_with_doubt(wafers, y, rows)
     _, held_out, sample = (answer.of(np.searchsorted(rows, own)) for own in groups)
     record = fitted.record(window, y, held_out, sample) | {"target": task.target} if is_refit else None
 
@@ -81,7 +73,23 @@ def estimate_target(task: Task) -> Result:
     asked, held_out, _ = (answer.of(np.searchsorted(rows, own)) for own in groups)
     trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes, forecasts["spread"].to_numpy())
     estimates = _estimates(task, trust, asked, held_out, y, surprises).assign(was_measured=was_measured)
-    return Result(estimates, screened, fitted, record, changes, _picks(task, fitted, wafers, y, estimates))
+    picks = _picks(task, estimates, lambda own: doubt(np.searchsorted(rows, own)))
+    return Result(estimates, screened, fitted, record, changes, picks)
+
+
+def _up_to_date(task: Task, y: Floats, surprises: Floats) -> tuple[Fitted, Wafers, list[breaks.Change]]:
+    """The model, fitted afresh if that is due; the window as it takes it; and the breaks in the window."""
+    window, runs = task.window, task.window.runs
+    new_shifts = breaks.shifts(runs, surprises, task.target, task.shifts)
+    old_shifts = map(breaks.Change._make, task.shifts[list(CHANGES.key)].itertuples(index=False))
+    changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
+    era = breaks.eras(runs, changes)
+
+    fitted, wafers = task.fitted, as_wafers(window, [], era)
+    if fitted is None or new_shifts or fitted.is_due(task.config, wafers, y, task.cutoff):
+        fitted = Fitted.learn(task.config, window, task.target, y, task.cutoff, era)
+    wafers = replace(wafers, X=window.matrix(fitted.columns))
+    return fitted, wafers, changes + breaks.counter_resets(runs, wafers, fitted, changes)
 
 
 def _estimates(
@@ -127,15 +135,12 @@ def _drivers(effects: pd.DataFrame) -> list[str]:
     ]
 
 
-def _picks(
-    task: Task, fitted: Fitted, wafers: Wafers, y: Floats, estimates: pd.DataFrame
-) -> list[tuple[int, str]]:
+def _picks(task: Task, estimates: pd.DataFrame, doubt: Callable[[Ints], Floats]) -> list[tuple[int, str]]:
     started = task.window.runs["started_at"]
     is_recent = (started.iloc[task.asked] >= started.iloc[-1] - task.config.model.horizon).to_numpy()
     candidates = np.flatnonzero(~estimates["was_measured"] & is_recent)[-_CANDIDATES:]
     if not task.budget or not len(candidates):
         return []
     rows, risk = task.asked[candidates], estimates["out_of_spec"].fillna(0).to_numpy()[candidates]
-    doubt = fitted.model.semi_supervised.doubt(wafers, y, rows)
     lottery = code(task.window.runs["key"].iloc[rows])
-    return [(int(rows[pick]), why) for pick, why in choose(doubt, risk, lottery, task.budget)]
+    return [(int(rows[pick]), why) for pick, why in choose(doubt(rows), risk, lottery, task.budget)]

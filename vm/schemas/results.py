@@ -1,6 +1,6 @@
 """What the jobs make of runs and measurements. All but the decisions belong to one series."""
 
-from vm.schemas.table import TIME, Table, column, finite, one_of
+from vm.schemas.table import TIME, Column, Table
 
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
 _CHANGE_WORDS = {
@@ -15,28 +15,28 @@ def change_in_words(kind: str, subject: str) -> str:
 
 
 _ESTIMATE = {
-    "run_id": column("str", "The run."),
-    "target": column("str", "What is estimated."),
-    "key": column("str", "The values of the key columns."),
-    "tool": column("str", "The tool, or the usual route that the run belongs to."),
-    "context": column("str", "The values of the context columns."),
-    "started_at": column(TIME, "The run's first sample."),
-    "processed_at": column(TIME, "Its last sample."),
-    "estimate": column(
-        "float64", "Made without the run's own measurement; null if refused.", finite(), nullable=True
+    "run_id": Column("str", "The run."),
+    "target": Column("str", "What is estimated."),
+    "key": Column("str", "The values of the key columns."),
+    "tool": Column("str", "The tool, or the usual route that the run belongs to."),
+    "context": Column("str", "The values of the context columns."),
+    "started_at": Column(TIME, "The run's first sample."),
+    "processed_at": Column(TIME, "Its last sample."),
+    "estimate": Column(
+        "float64", "Made without the run's own measurement; null if refused.", finite=True, nullable=True
     ),
-    "baseline": column("float64", "The labeled-only answer.", finite(), nullable=True),
-    "lower": column("float64", "The interval; null with too few measurements.", finite(), nullable=True),
-    "upper": column("float64", "The interval; null with too few measurements.", finite(), nullable=True),
-    "spread": column("float64", "The model's own standard deviation, before calibration.", nullable=True),
-    "out_of_spec": column("float64", "The probability of lying outside the spec limits.", nullable=True),
-    "trust": column("str", "How far the estimate can be relied on.", one_of("ok", "low", "none")),
-    "reason": column("str", "Why the trust is not ok."),
-    "drivers": column("str", "The sensors that moved this estimate most, and by about how much."),
-    "was_measured": column("bool", "Whether the run's measurement was known when the row was made."),
-    "known_at": column(TIME, "The cut-off."),
-    "origin": column("str", "The kind of job.", one_of("live", "backfill", "hindsight")),
-    "model": column("str", "The model behind the row; empty for a fallback or refusal."),
+    "baseline": Column("float64", "The labeled-only answer.", finite=True, nullable=True),
+    "lower": Column("float64", "The interval; null with too few measurements.", finite=True, nullable=True),
+    "upper": Column("float64", "The interval; null with too few measurements.", finite=True, nullable=True),
+    "spread": Column("float64", "The model's own standard deviation, before calibration.", nullable=True),
+    "out_of_spec": Column("float64", "The probability of lying outside the spec limits.", nullable=True),
+    "trust": Column("str", "How far the estimate can be relied on.", one_of=("ok", "low", "none")),
+    "reason": Column("str", "Why the trust is not ok."),
+    "drivers": Column("str", "The sensors that moved this estimate most, and by about how much."),
+    "was_measured": Column("bool", "Whether the run's measurement was known when the row was made."),
+    "known_at": Column(TIME, "The cut-off."),
+    "origin": Column("str", "The kind of job.", one_of=("live", "backfill", "hindsight")),
+    "model": Column("str", "The model behind the row; empty for a fallback or refusal."),
 }
 
 ESTIMATES = Table(
@@ -55,23 +55,23 @@ MODELS = Table(
     "models",
     "The data, settings and scores of each model.",
     {
-        "model": column("str", "Its name."),
-        "target": column("str", "What it estimates."),
-        "known_at": column(TIME, "The cut-off at which it was fitted."),
-        "first_run_at": column(TIME, "The start of its training window."),
-        "last_run_at": column(TIME, "The end of its training window."),
-        "runs": column("int64", "Runs in the window."),
-        "measurements": column("int64", "Measurements in the window."),
-        "pseudo_labels": column("int64", "Unmeasured runs that co-training gave a label."),
-        "estimate_mse": column(
+        "model": Column("str", "Its name."),
+        "target": Column("str", "What it estimates."),
+        "known_at": Column(TIME, "The cut-off at which it was fitted."),
+        "first_run_at": Column(TIME, "The start of its training window."),
+        "last_run_at": Column(TIME, "The end of its training window."),
+        "runs": Column("int64", "Runs in the window."),
+        "measurements": Column("int64", "Measurements in the window."),
+        "pseudo_labels": Column("int64", "Unmeasured runs that co-training gave a label."),
+        "estimate_mse": Column(
             "float64", "On the measurements, each held out from the fit that estimated it."
         ),
-        "baseline_mse": column("float64", "On the same held-out measurements."),
-        "weights": column("str", "JSON: the blend of graph, co-training and baseline."),
-        "views": column("str", "JSON: the sensors of each view."),
-        "counters": column("str", "JSON: the sensors found to be wear counters."),
-        "drivers": column("str", "JSON: each sensor's share of the sensors' effect on the target."),
-        "settings": column("str", "JSON: the settings that differ from the defaults."),
+        "baseline_mse": Column("float64", "On the same held-out measurements."),
+        "weights": Column("str", "JSON: the blend of graph, co-training and baseline."),
+        "views": Column("str", "JSON: the sensors of each view."),
+        "counters": Column("str", "JSON: the sensors found to be wear counters."),
+        "drivers": Column("str", "JSON: each sensor's share of the sensors' effect on the target."),
+        "settings": Column("str", "JSON: the settings that differ from the defaults."),
     },
     key=("model",),
 )
@@ -80,10 +80,10 @@ SCREENING = Table(
     "screening",
     "The measurements that a series has taken in, and whether it learns from each.",
     {
-        "measurement_id": column("str", "The measurement."),
-        "run_id": column("str", "Its run."),
-        "decision": column("str", "What the user decided, if anything.", one_of("", "exclude", "release")),
-        "reason": column("str", "Why it is set aside as gross; empty if it is not."),
+        "measurement_id": Column("str", "The measurement."),
+        "run_id": Column("str", "Its run."),
+        "decision": Column("str", "What the user decided, if anything.", one_of=("", "exclude", "release")),
+        "reason": Column("str", "Why it is set aside as gross; empty if it is not."),
     },
     key=("measurement_id",),
 )
@@ -92,11 +92,11 @@ CHANGES = Table(
     "changes",
     "Breaks in a tool's behaviour.",
     {
-        "kind": column("str", "How it showed.", one_of(*_CHANGE_WORDS)),
-        "tool": column("str", "The tool."),
-        "subject": column("str", "The counter that was reset, or the target that shifted."),
-        "happened_at": column(TIME, "The start of the first run after the break."),
-        "noticed_at": column(TIME, "The cut-off at which it was found."),
+        "kind": Column("str", "How it showed.", one_of=tuple(_CHANGE_WORDS)),
+        "tool": Column("str", "The tool."),
+        "subject": Column("str", "The counter that was reset, or the target that shifted."),
+        "happened_at": Column(TIME, "The start of the first run after the break."),
+        "noticed_at": Column(TIME, "The cut-off at which it was found."),
     },
     key=("kind", "tool", "subject", "happened_at"),
 )
@@ -105,14 +105,14 @@ PICKS = Table(
     "picks",
     "The wafers proposed for measuring. The newest rows of each target are its current list.",
     {
-        "run_id": column("str", "The run."),
-        "target": column("str", "What to measure."),
-        "key": column("str", "The values of the key columns."),
-        "tool": column("str", "The tool."),
-        "processed_at": column(TIME, "The run's last sample."),
-        "why": column("str", "The kind of pick.", one_of("routine", "at risk", "informative")),
-        "rank": column("int64", "From 1. The first N of a list serve a budget of N."),
-        "known_at": column(TIME, "The cut-off."),
+        "run_id": Column("str", "The run."),
+        "target": Column("str", "What to measure."),
+        "key": Column("str", "The values of the key columns."),
+        "tool": Column("str", "The tool."),
+        "processed_at": Column(TIME, "The run's last sample."),
+        "why": Column("str", "The kind of pick.", one_of=("routine", "at risk", "informative")),
+        "rank": Column("int64", "From 1. The first N of a list serve a budget of N."),
+        "known_at": Column(TIME, "The cut-off."),
     },
     key=("run_id", "target", "why"),
     week_of="processed_at",
@@ -122,10 +122,10 @@ DECISIONS = Table(
     "decisions",
     "Measurements that a user excluded or released. The newest row for each stands.",
     {
-        "measurement_id": column("str", "The measurement."),
-        "decision": column("str", "What was decided.", one_of("exclude", "release")),
-        "reason": column("str", "As the user gave it."),
-        "decided_at": column(TIME, "When."),
+        "measurement_id": Column("str", "The measurement."),
+        "decision": Column("str", "What was decided.", one_of=("exclude", "release")),
+        "reason": Column("str", "As the user gave it."),
+        "decided_at": Column(TIME, "When."),
     },
     key=("measurement_id", "decided_at"),
 )

@@ -3,25 +3,22 @@
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
-import pandera.pandas as pa
+
+if TYPE_CHECKING:
+    from pandera.pandas import DataFrameSchema
 
 TIME = "datetime64[us, UTC]"
 
 
-def column(dtype: str, description: str, *checks: pa.Check, nullable: bool = False) -> pa.Column:
-    """Describe a column. Nothing is coerced: pandera's coercions lose zeros and time zones silently."""
-    return pa.Column(dtype, list(checks), nullable=nullable, description=description)
-
-
-def one_of(*values: str) -> pa.Check:
-    return pa.Check.isin(values, n_failure_cases=10)
-
-
-def finite() -> pa.Check:
-    return pa.Check.in_range(-sys.float_info.max, sys.float_info.max, n_failure_cases=10)
+class Column(NamedTuple):
+    dtype: str
+    description: str
+    one_of: tuple[str, ...] = ()
+    finite: bool = False
+    nullable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +27,29 @@ class Table:
 
     name: str
     description: str
-    columns: dict[str, pa.Column]
+    columns: dict[str, Column]
     key: tuple[str, ...]
     week_of: str | None = None
 
     @cached_property
-    def contract(self) -> pa.DataFrameSchema:
+    def contract(self) -> "DataFrameSchema":
+        """Nothing is coerced: pandera's coercions lose zeros and time zones silently."""
+        import pandera.pandas as pa  # it is slow to import, and a reader of the store has no use for it
+
+        def checked(column: Column) -> pa.Column:
+            checks = [pa.Check.isin(column.one_of, n_failure_cases=10)] if column.one_of else []
+            if column.finite:
+                checks.append(pa.Check.in_range(-sys.float_info.max, sys.float_info.max, n_failure_cases=10))
+            return pa.Column(column.dtype, checks, nullable=column.nullable, description=column.description)
+
+        columns = {name: checked(column) for name, column in self.columns.items()}
         return pa.DataFrameSchema(
-            self.columns, unique=list(self.key), name=self.name, description=self.description
+            columns, unique=list(self.key), name=self.name, description=self.description
         )
 
     @cached_property
-    def dtypes(self) -> dict[str, Any]:
-        return {name: "str" if "str" in str(c.dtype) else str(c.dtype) for name, c in self.columns.items()}
+    def dtypes(self) -> dict[str, str]:
+        return {name: column.dtype for name, column in self.columns.items()}
 
     def empty(self) -> pd.DataFrame:
         return self._empty.copy(deep=False)
