@@ -15,12 +15,13 @@ ASKED = np.array([101, 202, 303])  # every fifth wafer is measured
 MEASURED = 250
 
 
-def line(slopes=SLOPES, sensor_noise=0.0):
+def line(slopes=SLOPES, sensor_noise=0.0, one_in=5, change=lambda X, y: None):
     """Half of what moves the wafers drifts slowly."""
     rng, time = np.random.default_rng(0), np.arange(500.0)
     state = np.sin(time[:, None] / rng.uniform(5, 20, 6)) + 0.7 * rng.normal(size=(500, 6))
     wafers = Wafers.of(state + sensor_noise * rng.normal(size=state.shape), time)
-    y = np.where(time % 5 == 0, 100 + state @ slopes + rng.normal(size=500), np.nan)
+    y = np.where(time % one_in == 0, 100 + state @ slopes + rng.normal(size=500), np.nan)
+    change(wafers.X, y)
     return Model.learn(wafers, y, Columns(np.arange(6), np.ones(6, dtype=bool))), wafers, y
 
 
@@ -72,6 +73,27 @@ def test_where_no_sensor_matters_none_does():
 def test_a_measured_excursion_leaves_its_neighbours_alone(exact, effect):
     change, _ = moved(exact, [MEASURED], 0, 10, asked=MEASURED + np.array([-2, -1, 1, 2]), effect=effect)
     assert np.abs(change).max() < 1
+
+
+def test_nor_does_it_reach_them_through_a_baseline_with_too_few_measurements_to_notice():
+    neighbours = MEASURED + np.array([-2, -1, 1, 2])
+    change, _ = moved(line(one_in=10), [MEASURED], 0, 10, asked=neighbours, effect=30)
+    assert np.abs(change).max() < 1
+
+
+def test_one_far_out_measurement_lends_the_line_no_skill():
+    def spoil(X, y):
+        X[MEASURED, 0] += 15
+        y[MEASURED] += 30
+
+    model, _, _ = line(slopes=np.zeros(6), change=spoil)
+    assert not model.semi_supervised.excursions.is_watched.any()
+
+
+@pytest.mark.parametrize("rows", [np.arange(150, 350), np.arange(500)], ids=["lasting", "everywhere"])
+def test_measurements_correct_an_excursion_that_is_larger_than_the_line_says(exact, rows):
+    change, _ = moved(exact, rows, 0, 10, effect=45)
+    assert change[1] == pytest.approx(45, rel=0.15)
 
 
 def test_a_measured_glitch_shortens_the_line_for_its_sensor_but_not_for_itself(exact):

@@ -113,3 +113,10 @@ def test_the_verdict_needs_more_than_chance():
 
     assert (verdict(0.6), verdict(1.6)) == ("helps", "hurts")
     assert [verdict(1) for _ in range(100)].count("no clear difference") >= 88
+
+
+def test_without_any_sensor_a_lone_far_measurement_is_gross():
+    values = np.append(np.random.default_rng(0).normal(100, 1, 29), 120)
+    measured = pd.DataFrame({"target": "t", "row": range(30), "value": values, "decision": ""})
+    window = Window(pd.DataFrame({"tool": [""] * 30, "context": ""}), [], np.zeros((30, 0)), measured)
+    assert np.flatnonzero(screen(window, "t")["reason"] != "").tolist() == [29]

@@ -35,6 +35,7 @@ class Opinion(NamedTuple):
     effects: Floats  # (wafers, features): roughly what each of the committee's features adds
     oddness: Floats
     doubt: Doubt
+    usual: Floats  # all wafers' measurements, without those of excursions
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,10 @@ class Committee:
         lifts, errors = self.excursions.lifts(wafers, y)
         lift, is_excursion = lifts[asked].sum(axis=1), lifts.sum(axis=1) != 0
         calmed = self.preparation.without_readings(wafers, np.flatnonzero(is_excursion))
-        known, values, wanted, twins = self._signals(calmed, np.where(is_excursion, np.nan, y), asked)
+        usual = np.where(is_excursion, np.nan, y)
+        if np.isnan(usual).all():
+            usual = y - lifts.sum(axis=1)
+        known, values, wanted, twins = self._signals(calmed, usual, asked)
 
         is_blind = np.array([np.isin(wafers.name[asked], names) for names in self.blind_to])
         votes = is_blind | ~is_blind.any(axis=0)
@@ -108,6 +112,7 @@ class Committee:
             effects=effects,
             oddness=(wanted.layers[:, 0] ** 2).mean(axis=1),
             doubt=lambda places: posterior.doubt(wanted[places]).mean(axis=0),
+            usual=usual,
         )
 
     def _signals(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Signals, Floats, Signals, Ints]:

@@ -14,7 +14,7 @@ from vm.learn.likelihood import Batch, invert, likeliest_weights
 from vm.learn.signals import Preparation
 from vm.learn.wafers import Columns, Wafers
 
-_MOST_MEASURED = 600
+_FEWEST_MEASURED, _MOST_MEASURED = 8, 600
 _EXPECTED = (
     0.3,
     0.15,
@@ -26,7 +26,8 @@ _LEAST_EFFECT = 0.75  # standard deviations of the target
 # An effect needs this many standard errors; and more, the likelier its reading is to be mere noise.
 _SIGNIFICANT, _SIGNIFICANT_TIMES_DISTANCE = 1.75, 13.0
 _MARGIN = 1.28  # standard errors that are added, since to understate an excursion is the worse mistake
-_DOUBT = 6.0  # what measured excursions must outweigh to shorten the line
+_DOUBT = 6.0  # what measured excursions must outweigh to change the line
+_LONGEST = 2.0  # how far they may lengthen it
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,15 @@ class Excursions:
         drifts = ((own * around).sum(axis=0) / ((around**2).sum(axis=0) + 1e-9)).clip(0, 1)
         state = drifts * (3 * around + own) / 4
 
-        levels = Levels.learn(y[is_measured], wafers.regime[is_measured])
-        apart = {label: scale for label, scale in levels.scales.items() if not is_alike(scale, levels.within)}
-        levels = replace(levels, scales=apart)
         # No wafer that may be found far out has a say, so none is estimated from its own measurement.
         rows = np.flatnonzero(is_measured & ~(_distances(readings, around) > FAR)[:, is_watched].any(axis=1))
-        if not is_watched.any() or not len(rows):
+        if not is_watched.any() or len(rows) < _FEWEST_MEASURED:
             nothing = np.zeros(len(is_watched))
-            return cls(gauge, levels, nothing > 0, is_counter, nothing, nothing, np.diag(nothing))
+            return cls(gauge, process.levels, nothing > 0, is_counter, nothing, nothing, np.diag(nothing))
 
+        levels = Levels.learn(y[rows], wafers.regime[rows])
+        apart = {label: scale for label, scale in levels.scales.items() if not is_alike(scale, levels.within)}
+        levels = replace(levels, scales=apart)
         rows, share = rows[evenly(len(rows), _MOST_MEASURED)], relevance[features] / relevance[features].sum()
         own, state = own[rows], state[rows]
         measured = replace(preparation, features=features[:1]).signals(wafers, rows)  # its layers go unused
@@ -135,4 +136,4 @@ def _borne_out(parts: Floats, seen: Floats) -> Floats:
     likeness = (directions @ directions[measured].T) ** 2
     likeness[measured, np.arange(len(measured))] = 0
     products, squares = (likeness @ (expected * own)[measured] for own in (seen, expected))
-    return np.asarray(((products + _DOUBT) / (squares + _DOUBT)).clip(0, 1))
+    return np.asarray(((products + _DOUBT) / (squares + _DOUBT)).clip(0, _LONGEST))

@@ -49,7 +49,7 @@ class Gauge:
         for label, rows in members(wafers.regime).items():
             if label in self.rulers:
                 readings[rows] = (X[rows] - self.rulers[label][0]) / self.rulers[label][1]
-        readings = np.where(np.abs(readings) < 2 * BROKEN, readings.round(6), np.nan)
+        readings = np.where(np.abs(readings) < FAR + BROKEN, readings.round(6), np.nan)
         if not self.gap or not readings.size:
             return readings, np.zeros_like(readings)
         own = np.column_stack([np.where(np.abs(readings) < FAR, readings, 0), np.ones(len(wafers))])

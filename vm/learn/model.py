@@ -97,7 +97,10 @@ class Model:
     def answer_with_doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Answer, Doubt]:
         ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
         baseline = _pair(theirs) @ self.baseline_weights
-        estimate = _parts(ours, baseline) @ self.weights
+        # The baseline may have missed a measured excursion, which must not reach its neighbours that way.
+        if not np.array_equal(ours.usual, y, equal_nan=True):
+            theirs = self.labeled_only.opinion(wafers, ours.usual, asked)
+        estimate = _parts(ours, _pair(theirs) @ self.baseline_weights) @ self.weights
         signs = ours.spread, ours.effects, ours.oddness, ours.is_excursion
         return Answer(estimate, baseline, ours.smoothed, *signs), ours.doubt
 

@@ -82,6 +82,8 @@ def _neighbours_agree(distance: np.ndarray, regime: np.ndarray, suspect: int) ->
 
 def _sensor_alarm(window: Window, rows: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """For each measured run, how far out the features that follow the target were."""
+    if not window.X.size:
+        return np.zeros(len(rows))
     scores = np.zeros((len(rows), window.X.shape[1]))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # constant or missing features
         for label in np.unique(window.regime[rows]):
