@@ -64,6 +64,12 @@ def test_a_sensor_that_does_not_matter_sets_off_none(exact):
     assert np.abs(change).max() < 1.5
 
 
+def test_a_slope_that_is_barely_known_is_not_followed_far():
+    # Its effect is 0.3 a unit beside noise of 1: about three standard errors, from 100 measurements.
+    case = line(slopes=np.array([3.0, 2.0, -1.5, 0.3, 0, 0]))
+    assert np.abs(moved(case, ASKED, 3, 24)[0]).max() < 2
+
+
 def test_where_no_sensor_matters_none_does():
     case = line(slopes=np.zeros(6))
     assert not any(moved(case, ASKED, sensor, 12)[1].any() for sensor in range(6))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from vm.learn import kernels
-from vm.learn.arrays import Floats, Mask, evenly
+from vm.learn.arrays import Floats, Ints, Mask, evenly
 from vm.learn.gauge import FAR, Gauge, is_alike, is_steady
 from vm.learn.gaussian import GaussianProcess
 from vm.learn.levels import Levels
@@ -23,8 +23,8 @@ _EXPECTED = (
 )  # own readings, the tool's state, the circumstances, noise
 _LEAST_SKILL = 0.2  # the line's leave-one-out R² within regimes
 _LEAST_EFFECT = 0.75  # standard deviations of the target
-# An effect needs this many standard errors; and more, the likelier its reading is to be mere noise.
-_SIGNIFICANT, _SIGNIFICANT_TIMES_DISTANCE = 1.75, 13.0
+_WITNESS = 3.0  # standard deviations, from which a second sensor bears out the first
+_SIGNIFICANT_ALONE = 4.0  # standard errors
 _MARGIN = 1.28  # standard errors that are added, since to understate an excursion is the worse mistake
 _DOUBT = 6.0  # what measured excursions must outweigh to change the line
 _LONGEST = 2.0  # how far they may lengthen it
@@ -42,6 +42,7 @@ class Excursions:
     levels: Levels
     is_watched: Mask  # the features that may set off an excursion
     is_counter: Mask
+    sensor: Ints
     slopes: Floats
     prior: Floats  # their variance before the measurements
     learned: Floats  # the part of their covariance that the measurements removed
@@ -60,7 +61,8 @@ class Excursions:
         """`process` says what else moves the target, so that drift is not taken for a slope."""
         features = preparation.features[columns.is_level[preparation.features]]
         gauge = Gauge.learn(wafers, features, preparation.gap * preparation.has_graph)
-        is_counter = np.isin(columns.sensor[gauge.columns], columns.sensor[preparation.counters.columns])
+        sensor = columns.sensor[gauge.columns]
+        is_counter = np.isin(sensor, columns.sensor[preparation.counters.columns])
         readings, around = gauge.read(wafers)
         is_watched, is_measured = is_steady(readings) & ~is_counter, ~np.isnan(y)
         own = np.where(np.isnan(readings), around, readings.clip(-FAR, FAR))
@@ -72,7 +74,9 @@ class Excursions:
         rows = np.flatnonzero(is_measured & ~(_distances(readings, around) > FAR)[:, is_watched].any(axis=1))
         if not is_watched.any() or len(rows) < _FEWEST_MEASURED:
             nothing = np.zeros(len(is_watched))
-            return cls(gauge, process.levels, nothing > 0, is_counter, nothing, nothing, np.diag(nothing))
+            return cls(
+                gauge, process.levels, nothing > 0, is_counter, sensor, nothing, nothing, np.diag(nothing)
+            )
 
         levels = Levels.learn(y[rows], wafers.regime[rows])
         apart = {label: scale for label, scale in levels.scales.items() if not is_alike(scale, levels.within)}
@@ -92,7 +96,8 @@ class Excursions:
         pull, shared = precision @ batch.values, (weights[0] * own + weights[1] * drifts * state) * share
         is_watched &= 1 - np.mean((pull / np.diag(precision)) ** 2) >= _LEAST_SKILL
         prior = (weights[0] + weights[1] * drifts**2) * share
-        return cls(gauge, levels, is_watched, is_counter, pull @ shared, prior, shared.T @ precision @ shared)
+        learned = shared.T @ precision @ shared
+        return cls(gauge, levels, is_watched, is_counter, sensor, pull @ shared, prior, learned)
 
     def lifts(self, wafers: Wafers, y: Floats) -> tuple[Floats, Floats]:
         """What each of the gauge's columns adds to each wafer, and the standard error of their sum.
@@ -113,8 +118,8 @@ class Excursions:
         parts, before = moves * self.slopes, moves**2 @ self.prior
         stretch = before / (np.einsum("ij,ij->i", moves @ self.learned, moves) + 1e-12)
         size, error = stretch * np.abs(parts.sum(axis=1)), np.sqrt(np.maximum(stretch - 1, 0) * before)
-        needed = np.maximum(_SIGNIFICANT, _SIGNIFICANT_TIMES_DISTANCE / distances.max(axis=1))
-        is_real = (size > needed * error) & (np.abs((parts * (distances > FAR)).sum(axis=1)) > _LEAST_EFFECT)
+        is_real = size > error * _significance(distances, parts, self.sensor)
+        is_real &= np.abs((parts * (distances > FAR)).sum(axis=1)) > _LEAST_EFFECT
         rows, parts, size, error = (own[is_real] for own in (rows, parts, size, error))
 
         parts *= ((size + _MARGIN * error) / np.abs(parts.sum(axis=1)))[:, None]
@@ -127,6 +132,17 @@ class Excursions:
 def _distances(readings: Floats, around: Floats) -> Floats:
     """From the regime's median or from the neighbours, whichever is further."""
     return np.nan_to_num(np.maximum(np.abs(readings), np.abs(readings - around)))
+
+
+def _significance(distances: Floats, parts: Floats, sensor: Ints) -> Floats:
+    """How many standard errors each effect needs: 1.8 at the least.
+
+    A near reading may be noise. A very far one, or one that no other sensor bears out, is mostly a glitch.
+    """
+    farthest, is_other = distances.max(axis=1), sensor != sensor[distances.argmax(axis=1), None]
+    agrees = parts * parts.sum(axis=1, keepdims=True) > 0
+    is_alone = ~(is_other & agrees & (distances > _WITNESS)).any(axis=1)
+    return np.asarray(np.max([13 / farthest, farthest / 4, _SIGNIFICANT_ALONE * is_alone], axis=0))
 
 
 def _borne_out(parts: Floats, seen: Floats) -> Floats:
