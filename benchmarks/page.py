@@ -67,7 +67,7 @@ def main(pictures: list[str]) -> None:
         page = drawn(browser, small, Path(scratch, "small.html"))
         for picture in pictures:
             box = page.locator("section.pair").first.bounding_box()
-            top = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 12}
+            top = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 8}
             page.screenshot(path=picture, full_page=True, clip=top)
         drawn(browser, replace(small, targets=[large]), Path(scratch, "large.html"))
 

@@ -23,6 +23,7 @@ from vm.pipeline.window import Window
 from vm.schemas.results import CHANGES
 
 _CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
+_FRESH = pd.Timedelta(hours=12)  # an older wafer says less about those to come
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
 
 
@@ -137,8 +138,10 @@ def _drivers(effects: pd.DataFrame) -> list[str]:
 
 def _picks(task: Task, estimates: pd.DataFrame, doubt: Callable[[Ints], Floats]) -> list[tuple[int, str]]:
     started = task.window.runs["started_at"]
-    is_recent = (started.iloc[task.asked] >= started.iloc[-1] - task.config.model.horizon).to_numpy()
-    candidates = np.flatnonzero(~estimates["was_measured"] & is_recent)[-_CANDIDATES:]
+    age = (started.iloc[-1] - started.iloc[task.asked]).to_numpy()
+    candidates = np.flatnonzero(~estimates["was_measured"] & (age <= task.config.model.horizon))
+    fresh = max(np.count_nonzero(age[candidates] <= _FRESH), task.budget)
+    candidates = candidates[-min(fresh, _CANDIDATES) :]
     if not task.budget or not len(candidates):
         return []
     rows, risk = task.asked[candidates], estimates["out_of_spec"].fillna(0).to_numpy()[candidates]
