@@ -140,7 +140,7 @@ def _picks(task: Task, estimates: pd.DataFrame, doubt: Callable[[Ints], Floats])
     started = task.window.runs["started_at"]
     age = (started.iloc[-1] - started.iloc[task.asked]).to_numpy()
     candidates = np.flatnonzero(~estimates["was_measured"] & (age <= task.config.model.horizon))
-    fresh = max(np.count_nonzero(age[candidates] <= _FRESH), task.budget)
+    fresh = max(int(np.count_nonzero(age[candidates] <= _FRESH)), task.budget)
     candidates = candidates[-min(fresh, _CANDIDATES) :]
     if not task.budget or not len(candidates):
         return []
