@@ -24,7 +24,7 @@ _EXPECTED = (
 _LEAST_SKILL = 0.2  # the line's leave-one-out R² within regimes
 _LEAST_EFFECT = 0.75  # standard deviations of the target
 _WITNESS = 3.0  # standard deviations, from which a second sensor bears out the first
-_SIGNIFICANT_ALONE = 4.0  # standard errors
+_SIGNIFICANT, _SIGNIFICANT_ALONE = 1.75, 4.0  # standard errors
 _MARGIN = 1.28  # standard errors that are added, since to understate an excursion is the worse mistake
 _DOUBT = 6.0  # what measured excursions must outweigh to change the line
 _LONGEST = 2.0  # how far they may lengthen it
@@ -135,14 +135,15 @@ def _distances(readings: Floats, around: Floats) -> Floats:
 
 
 def _significance(distances: Floats, parts: Floats, sensor: Ints) -> Floats:
-    """How many standard errors each effect needs: 1.8 at the least.
+    """How many standard errors each effect needs.
 
     A near reading may be noise. A very far one, or one that no other sensor bears out, is mostly a glitch.
     """
     farthest, is_other = distances.max(axis=1), sensor != sensor[distances.argmax(axis=1), None]
     agrees = parts * parts.sum(axis=1, keepdims=True) > 0
     is_alone = ~(is_other & agrees & (distances > _WITNESS)).any(axis=1)
-    return np.asarray(np.max([13 / farthest, farthest / 4, _SIGNIFICANT_ALONE * is_alone], axis=0))
+    least = np.where(is_alone, _SIGNIFICANT_ALONE, _SIGNIFICANT)
+    return np.asarray(np.max([least, 13 / farthest, farthest / 6], axis=0))
 
 
 def _borne_out(parts: Floats, seen: Floats) -> Floats:
