@@ -142,8 +142,8 @@ def _significance(distances: Floats, parts: Floats, sensor: Ints) -> Floats:
     farthest, is_other = distances.max(axis=1), sensor != sensor[distances.argmax(axis=1), None]
     agrees = parts * parts.sum(axis=1, keepdims=True) > 0
     is_alone = ~(is_other & agrees & (distances > _WITNESS)).any(axis=1)
-    least = np.where(is_alone, _SIGNIFICANT_ALONE, _SIGNIFICANT)
-    return np.asarray(np.max([least, 13 / farthest, farthest / 6], axis=0))
+    alone, borne_out = np.maximum(_SIGNIFICANT_ALONE, farthest / 4), np.maximum(_SIGNIFICANT, farthest / 6)
+    return np.asarray(np.maximum(np.where(is_alone, alone, borne_out), 13 / farthest))
 
 
 def _borne_out(parts: Floats, seen: Floats) -> Floats:
