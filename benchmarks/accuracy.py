@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from public import DataSet, load
 
+from vm.estimate.fitting import as_wafers
+from vm.estimate.screening import screen, usable_values
+from vm.evaluation.rivals import Case, xgboost
+from vm.history.known import History
+from vm.history.window import latest_window
 from vm.pipeline import jobs
-from vm.pipeline.evaluation.rivals import Case, xgboost
-from vm.pipeline.fitting import as_wafers
-from vm.pipeline.history import History
-from vm.pipeline.results import read_estimates
-from vm.pipeline.screening import screen, usable_values
-from vm.pipeline.window import latest_window
+from vm.results.estimates import read_estimates
 
 ROWS = (
     *(f"cmp:{share}:hindsight" for share in (0.02, 0.05, 0.1, 0.2)),

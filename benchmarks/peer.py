@@ -44,11 +44,11 @@ def write_case(data: Path, folder: Path) -> None:
     import pandas as pd
     from public import load
 
+    from vm.estimate.fitting import as_wafers, informative_columns, sensors_of
+    from vm.history.known import History
+    from vm.history.window import latest_window
     from vm.learn import find_views
     from vm.learn.scores import NormalScores
-    from vm.pipeline.fitting import as_wafers, informative_columns, sensors_of
-    from vm.pipeline.history import History
-    from vm.pipeline.window import latest_window
 
     cmp = load("cmp", data)
     history = History(cmp.config, cmp.store)

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from vm.config import Config
+from vm.history.known import History
 from vm.ingest import Intake
 from vm.pipeline import jobs
-from vm.pipeline.history import History
 from vm.schemas.inputs import MEASUREMENTS
 from vm.store import Store
 

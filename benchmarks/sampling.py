@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from public import load
 
+from vm.history.known import History
+from vm.history.series import LIVE, Series
 from vm.pipeline.cutoff import Advancer
-from vm.pipeline.history import History
-from vm.pipeline.results import read_estimates
-from vm.pipeline.series import LIVE, Series
-from vm.pipeline.status import measure_next
+from vm.results.estimates import read_estimates
+from vm.results.status import measure_next
 
 ONE_IN = 20
 EVERY = "12h"

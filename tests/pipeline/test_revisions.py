@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from vm.pipeline import export, jobs
-from vm.pipeline.status import measure_next, read_status
 from vm.report.page import write_report
+from vm.results.status import measure_next, read_status
 from vm.simulate import simulate
 from vm.store import Store
 

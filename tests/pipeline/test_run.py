@@ -11,8 +11,9 @@ from sklearn.metrics import roc_auc_score
 from vm.config import load_config
 from vm.errors import ConfigError, VmError
 from vm.pipeline import export, jobs
-from vm.pipeline.quarantine import decide, read_quarantine
+from vm.pipeline.decisions import decide
 from vm.report import sentences
+from vm.results.quarantine import read_quarantine
 from vm.schemas.results import MODELS
 from vm.simulate import simulate
 from vm.store import Store
@@ -153,7 +154,7 @@ def test_a_stuck_and_a_vanished_sensor_are_named(set_up, tmp_path):
     assert not reasons[:170].str.contains("stuck|no reading").any()
 
 
-def test_traces_are_estimated_and_a_second_run_changes_nothing(tmp_path, contents):
+def test_traces_are_estimated_and_a_second_run_changes_nothing(tmp_path, files_in):
     views = '[views]\npressure = ["*pressure*"]\nusage = ["*_usage"]'
     traces = SMALL.traces[(SMALL.traces["wafer"] != "W150") | (SMALL.traces["step"] == "ramp")]
     config = load_config(replace(SMALL, traces=traces).write(tmp_path, extra_config=views))
@@ -167,9 +168,9 @@ def test_traces_are_estimated_and_a_second_run_changes_nothing(tmp_path, content
         == sorted(json.loads(model["counters"]))
     )
 
-    before = contents(config.store)
+    before = files_in(config.store)
     assert jobs.run(config).read == 0
-    assert contents(config.store) == before
+    assert files_in(config.store) == before
 
 
 @pytest.mark.parametrize("mistake", ['[views]\na = ["*_kpa"]\nb = ["typo*"]', '[model]\nmethod = "typo"'])

@@ -7,9 +7,9 @@ import pandas as pd
 
 from vm.config import load_config
 from vm.pipeline import export, jobs
-from vm.pipeline.explaining import target_drivers
 from vm.report import sentences
 from vm.report.page import write_report
+from vm.results.explanations import target_drivers
 from vm.schemas.results import MODELS
 from vm.store import Store
 

@@ -14,9 +14,9 @@ import pytest
 
 from vm.config import load_config
 from vm.errors import VmError
+from vm.history.series import Series
 from vm.pipeline import export, jobs
-from vm.pipeline.series import Series
-from vm.pipeline.status import read_status
+from vm.results.status import read_status
 from vm.simulate import simulate
 from vm.store import Store
 
@@ -83,10 +83,10 @@ def test_a_backfill_equals_its_cutoffs_run_one_at_a_time(replayed, tmp_path):
         jobs.run(config, as_of=MIDDLE)
 
 
-def test_a_second_backfill_changes_nothing(copy, contents):
-    before = contents(copy.store)
+def test_a_second_backfill_changes_nothing(copy, files_in):
+    before = files_in(copy.store)
     assert jobs.backfill(copy, every=EVERY).cutoffs == 0
-    assert contents(copy.store) == before
+    assert files_in(copy.store) == before
 
 
 def test_a_changed_config_starts_a_new_series_and_live_first_estimates_stay(copy):

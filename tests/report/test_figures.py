@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from vm.config.job import Limits
-from vm.pipeline.comparison import Comparison, Gain
 from vm.report import accuracy, attention
 from vm.report.verdict import verdict_of
+from vm.results.comparison import Comparison, Gain
 
 WIN, LOSS = Gain(50, 8, 10, 0.1, 0.3), Gain(50, 13, 10, -0.5, -0.1)
 

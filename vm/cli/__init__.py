@@ -5,7 +5,7 @@ import logging
 
 import typer
 
-from vm.cli import commission, evaluating, jobs, reading, reporting, reviewing
+from vm.cli import evaluating, jobs, onboarding, reading, reporting, reviewing, status
 from vm.cli.terminal import errors
 from vm.errors import VmError
 
@@ -17,8 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(jobs.demo, commission.init, commission.validate, jobs.run, jobs.backfill, jobs.serve),
-    *(reading.status, reading.export, reading.explain, reading.measure_next, evaluating.evaluate),
+    *(jobs.demo, onboarding.init, onboarding.validate, jobs.run, jobs.backfill, jobs.serve),
+    *(status.status, reading.export, reading.explain, status.measure_next, evaluating.evaluate),
     *(reporting.report, reviewing.quarantine, reviewing.exclude, reviewing.release),
 ):
     app.command()(command)

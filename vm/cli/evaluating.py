@@ -35,8 +35,8 @@ def evaluate(
     every: Annotated[str | None, typer.Option(help="The time between forward cut-offs.")] = None,
 ) -> None:
     """Compare methods on hidden measurements, and show how little may be measured."""
+    from vm import evaluation
     from vm.config import load_config
-    from vm.pipeline import evaluation
     from vm.pipeline.export import check_destination, check_table_destination, write_table
     from vm.report.share_image import write_share_image
 

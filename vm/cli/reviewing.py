@@ -21,10 +21,10 @@ def quarantine(
 ) -> None:
     """List what was set aside and why, and the measurements that were released."""
     from vm.config import load_config
+    from vm.history.known import read_measurements
     from vm.pipeline.export import write_table
-    from vm.pipeline.history import read_measurements
-    from vm.pipeline.quarantine import read_quarantine
-    from vm.pipeline.results import open_store
+    from vm.results.estimates import open_store
+    from vm.results.quarantine import read_quarantine
     from vm.schemas.names import shown
 
     job = load_config(config)
@@ -64,7 +64,7 @@ def _decide(
     pass_number: int | None,
 ) -> None:
     from vm.config import load_config
-    from vm.pipeline.quarantine import decide
+    from vm.pipeline.decisions import decide
 
     rows = decide(load_config(config), key, decision, reason=reason, target=target, pass_number=pass_number)
     for row in rows.itertuples():

@@ -13,7 +13,7 @@ from vm.config.sources import Inputs
 from vm.errors import ConfigError
 
 
-class Model(Section):
+class ModelSettings(Section):
     """What is served, and how much history it works on."""
 
     method: str = "vm"
@@ -44,7 +44,7 @@ class Config(Inputs):
     name: str = Field(min_length=1)
     views: dict[str, Names] = Field(default_factory=dict)
     specs: dict[str, Limits] = Field(default_factory=dict)
-    model: Model = Model()
+    model: ModelSettings = ModelSettings()
     schedule: Schedule = Schedule()
     dask: Dask | None = None
 

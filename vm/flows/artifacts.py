@@ -11,9 +11,9 @@ from prefect.artifacts import create_markdown_artifact
 from vm.config import Config
 from vm.flows.names import slug
 from vm.pipeline.jobs import Outcome
-from vm.pipeline.status import Status
 from vm.report import sentences
 from vm.report.trend_image import trend_png
+from vm.results.status import Status
 from vm.schemas.names import shown
 
 _MOST_ROWS = 50

@@ -7,7 +7,7 @@ from prefect.events import emit_event
 from vm.config import Config
 from vm.flows.names import slug
 from vm.pipeline.jobs import Outcome
-from vm.pipeline.status import Alert, Status, change_alert
+from vm.results.status import Alert, Status, change_alert
 
 _CONDITIONS = ("stale-feed", "quarantine-jump", "worse-than-baseline")
 

@@ -16,12 +16,12 @@ from vm.flows import artifacts, events
 from vm.flows.cluster import cluster
 from vm.flows.failures import RETRY_DELAYS_S, failing_plainly, is_transient
 from vm.flows.progress import ProgressBar
+from vm.history.series import LIVE, Series
 from vm.pipeline import jobs
 from vm.pipeline.jobs import Outcome
-from vm.pipeline.results import read_estimates
-from vm.pipeline.series import LIVE, Series
-from vm.pipeline.status import read_status
 from vm.report import sentences
+from vm.results.estimates import read_estimates
+from vm.results.status import read_status
 from vm.store import Store, writing
 
 __all__ = ["backfill", "run", "run_many"]

@@ -1,4 +1,4 @@
-"""What can be wrong with input, and the tally of what was set aside or noticed while reading it."""
+"""What can be wrong with input, and a record of what was set aside or noticed while reading it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Diagnostics:
     """Quarantine entries, and cells that were passed over, by what they were and by column."""
 
     entries: Counter[Entry] = field(default_factory=Counter)
@@ -47,7 +47,7 @@ class Tally:
             if count:
                 self.cells[what, name] += count
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Diagnostics") -> None:
         self.entries.update(other.entries)
         self.cells.update(other.cells)
         self.filtered_keys |= other.filtered_keys

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config.sources import Inputs
-from vm.ingest.chunks import two_at_a_time
 from vm.ingest.faults import Entry
-from vm.ingest.joins import UNMATCHED
 from vm.ingest.ledger import Ledger
 from vm.ingest.maintenance import read_maintenance, update_maintenance
-from vm.ingest.measurements import TOO_FEW_SITES, read_measured, update_measurements
-from vm.ingest.readings import MeasuredFormat
-from vm.ingest.sensors import MapFiles, take_in_sensors
+from vm.ingest.metrology.joins import UNMATCHED
+from vm.ingest.metrology.measurements import TOO_FEW_SITES, read_measured, update_measurements
+from vm.ingest.metrology.readings import MeasuredFormat
+from vm.ingest.traces.chunks import two_at_a_time
+from vm.ingest.traces.scanning import MapFiles, take_in_sensors
 from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, QUARANTINE, READINGS
 from vm.schemas.names import SEPARATOR
 from vm.store import Store
@@ -77,8 +77,8 @@ def take_in(
     ledger.record()
     quarantined = _update_quarantine(ledger, rejoined)
 
-    notes = [*ledger.notes, *ledger.tally.notes()]
-    if filtered := len(ledger.tally.filtered_keys):
+    notes = [*ledger.notes, *ledger.diagnostics.notes()]
+    if filtered := len(ledger.diagnostics.filtered_keys):
         notes.append(f"Runs with rows left out by sensors.only or sensors.skip: {filtered:,}.")
     changed = revision.changed[["run_id", "started_at"]].sort_values(
         ["started_at", "run_id"], ignore_index=True
@@ -101,9 +101,11 @@ def _forget_what_is_no_longer_configured(config: Inputs, store: Store) -> None:
 def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.DataFrame:
     """Replace the entries of the files and wafers that were looked at again, and return the new ones."""
     read = {source for listing in ledger.listings for source in listing.read}
-    if not (read or rejoined or ledger.tally.entries or ledger.withdrawn):
+    if not (read or rejoined or ledger.diagnostics.entries or ledger.withdrawn):
         return QUARANTINE.empty()
-    settled = ledger.withdrawn | {entry.source for entry in ledger.tally.entries if entry.kind == "file"}
+    settled = ledger.withdrawn | {
+        entry.source for entry in ledger.diagnostics.entries if entry.kind == "file"
+    }
 
     def is_outdated(entry: Entry) -> bool:
         if entry.reason.startswith((UNMATCHED, TOO_FEW_SITES)):
@@ -113,7 +115,7 @@ def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.Dat
 
     held = ledger.store.read(QUARANTINE)
     before = [Entry(*row) for row in held[list(Entry._fields)].itertuples(index=False)]
-    counts, entries = dict(zip(before, held["count"], strict=True)), ledger.tally.entries
+    counts, entries = dict(zip(before, held["count"], strict=True)), ledger.diagnostics.entries
     ledger.store.delete(QUARANTINE, held.loc[[is_outdated(e) and e not in entries for e in before]])
     new = [(*entry, count) for entry, count in sorted(entries.items()) if counts.get(entry) != count]
     rows = pd.DataFrame(new, columns=[*Entry._fields, "count"]).assign(found_at=ledger.now)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from vm.config.sources import Inputs, Source
 from vm.errors import ConfigError
-from vm.ingest.faults import DamagedError, Entry, Tally, UnfinishedError, UnfitError, some
-from vm.ingest.files import File, find_files, fixed_part
+from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, UnfitError, some
+from vm.ingest.sources.files import File, find_files, fixed_part
 from vm.schemas.inputs import FILES
 from vm.store import Store
 from vm.store.lookup import is_in
@@ -54,7 +54,7 @@ class Ledger:
     ) -> None:
         self.config, self.store, self.now, self._progress = config, store, now, progress
         self.is_preview = is_preview
-        self.tally = Tally()
+        self.diagnostics = Diagnostics()
         self.notes: list[str] = []
         self.withdrawn: set[str] = set()
         self.listings: list[Listing] = []
@@ -115,7 +115,7 @@ class Ledger:
                 raise ConfigError(f"{source}: {error}.{rest}") from error
 
     def record(self) -> None:
-        """Stage the files table and the state, and put refused files in the tally."""
+        """Stage the files table and the state, and put refused files in the diagnostics."""
         rows, pending, refused = [], [], set()
         for listing in self.listings:
             for source, file in listing.due.items():
@@ -128,7 +128,7 @@ class Ledger:
                     row["size"] = _DUE  # whatever was recorded under the old settings
                 elif source in listing.refused and source not in refused:  # two sections may share a file
                     refused.add(source)
-                    self.tally.set_aside(Entry("file", source, str(listing.refused[source])))
+                    self.diagnostics.set_aside(Entry("file", source, str(listing.refused[source])))
                 first, last = listing.read.get(source) or listing.stored_span([source])
                 rows.append(row | {"first_at": first, "last_at": last})
             # A refused file that is taken away leaves the quarantine, and is due if it comes back.

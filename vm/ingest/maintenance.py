@@ -4,13 +4,13 @@ import pandas as pd
 import polars as pl
 
 from vm.config.sources import Maintenance
-from vm.ingest import cells
-from vm.ingest.columns import require
-from vm.ingest.faults import Entry, Tally, UnfitError
-from vm.ingest.files import File
+from vm.ingest.faults import Diagnostics, Entry, UnfitError
+from vm.ingest.formats import cells
+from vm.ingest.formats.columns import require
+from vm.ingest.formats.readers import Dialect, open_table
+from vm.ingest.formats.times import as_instants, unreadable
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.readers import Dialect, open_table
-from vm.ingest.times import as_instants, unreadable
+from vm.ingest.sources.files import File
 from vm.schemas.inputs import MAINTENANCE
 from vm.store import Store
 
@@ -20,13 +20,13 @@ def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.D
     dialect = Dialect.of(ledger.config, "maintenance", log)
     parts = [MAINTENANCE.empty()]
     for source, file in listing.due.items():
-        tally = Tally()
+        diagnostics = Diagnostics()
         try:
-            parts += _entries(file, log, dialect, tally)
+            parts += _entries(file, log, dialect, diagnostics)
         except UnfitError as error:
             listing.refused[source] = error
         else:
-            ledger.tally.add(tally)
+            ledger.diagnostics.add(diagnostics)
             listing.read[source] = (ledger.now, ledger.now)
         ledger.advance(1)
     ledger.check_fit(listing)
@@ -40,23 +40,23 @@ def update_maintenance(store: Store, listing: Listing, entries: pd.DataFrame) ->
         store.upsert(MAINTENANCE, entries)
 
 
-def _entries(file: File, log: Maintenance, dialect: Dialect, tally: Tally) -> list[pd.DataFrame]:
+def _entries(file: File, log: Maintenance, dialect: Dialect, diagnostics: Diagnostics) -> list[pd.DataFrame]:
     named = {"only": log.only, "skip": log.skip, "tool": [log.tool], "time": [log.time]}
     required = {name: dialect.key(option) for option, names in named.items() for name in names if name}
     reader = open_table(file, dialect, required)
     found = require(required, reader.columns)
     parts = []
-    for batch in reader.batches([*set(found.values())], tally):
+    for batch in reader.batches([*set(found.values())], diagnostics):
         rows, text = cells.identifiers(batch, found)
         rows = rows.with_columns(
             tool=text[log.tool].fill_null("") if log.tool else pl.lit(""),
-            done_at=as_instants(batch[found[log.time]], dialect, tally),
+            done_at=as_instants(batch[found[log.time]], dialect, diagnostics),
             written=text[log.time],
         ).filter(cells.is_selected(log, text), (pl.col("tool") != "") | pl.col("written").is_not_null())
         if rows["done_at"].has_nulls():
             reason = unreadable(rows.filter(pl.col("done_at").is_null())["written"][0], log.time, dialect)
             if not rows["done_at"].count():
                 raise UnfitError(reason)
-            tally.set_aside(Entry("row", file.source, reason), rows["done_at"].null_count())
+            diagnostics.set_aside(Entry("row", file.source, reason), rows["done_at"].null_count())
         parts.append(rows.select("tool", "done_at", source=pl.lit(file.source)).drop_nulls().to_pandas())
     return parts

@@ -1,4 +1,4 @@
-"""One cut-off's work as plain functions, and what is read back from it.
+"""The jobs: what is due at a cut-off, its commit, and the export.
 
 Nothing is imported here, so that reading the store does not load the learning libraries.
 """

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from vm.pipeline.challengers import check_method
-from vm.pipeline.estimation import Result, Task, estimate_target
-from vm.pipeline.fitting import check_views, settings_of
-from vm.pipeline.history import History, Known
+from vm.estimate.challengers import check_method
+from vm.estimate.fitting import check_views, settings_of
+from vm.estimate.target import Result, Task, estimate_target
+from vm.history.known import History, Known
+from vm.history.series import LIVE, Series
+from vm.history.window import Window, load_window, spans
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
-from vm.pipeline.series import LIVE, Series
 from vm.pipeline.weights import Weights
-from vm.pipeline.window import Window, load_window, spans
 from vm.schemas.results import CHANGES, ESTIMATES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
 from vm.store.lookup import is_in
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
-from vm.pipeline.results import open_store, read_estimates
+from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
 from vm.store.atomic import replacing

@@ -9,13 +9,13 @@ import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
+from vm.estimate.fitting import settings_of
+from vm.history.known import History
+from vm.history.series import Series
 from vm.ingest import Intake, take_in
-from vm.pipeline.comparison import Comparison, comparisons
 from vm.pipeline.cutoff import Advancer, Progress, Tally
-from vm.pipeline.fitting import settings_of
-from vm.pipeline.history import History
 from vm.pipeline.moments import moment
-from vm.pipeline.series import Series
+from vm.results.comparison import Comparison, comparisons
 from vm.store import Store, writing
 
 __all__ = ["Outcome", "backfill", "estimate", "ingest", "replay", "run"]

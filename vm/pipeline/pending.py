@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from vm.config import Config
+from vm.estimate.fitting import settings_of
+from vm.history.known import Known
+from vm.history.series import LIVE, Series
 from vm.learn.arrays import Ints, Mask
-from vm.pipeline.fitting import settings_of
-from vm.pipeline.history import Known
-from vm.pipeline.series import LIVE, Series
 from vm.schemas.results import ESTIMATES
 from vm.store import Store
 from vm.store.lookup import is_in

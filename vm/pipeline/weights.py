@@ -2,8 +2,8 @@
 
 import hashlib
 
+from vm.estimate.fitting import Fitted
 from vm.learn import saving
-from vm.pipeline.fitting import Fitted
 from vm.store import Store
 
 

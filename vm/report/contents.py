@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config import Config
-from vm.pipeline.comparison import Comparison
-from vm.pipeline.explaining import target_drivers
-from vm.pipeline.results import forecasts, open_store, read_estimates
-from vm.pipeline.status import Status, read_status
+from vm.results.comparison import Comparison
+from vm.results.estimates import forecasts, open_store, read_estimates
+from vm.results.explanations import target_drivers
+from vm.results.status import Status, read_status
 from vm.schemas.results import CHANGES
 
 __all__ = ["Contents", "Target", "read_contents"]

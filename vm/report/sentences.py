@@ -6,8 +6,8 @@ from math import isnan
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vm.pipeline.comparison import Comparison, Gain
     from vm.pipeline.jobs import Outcome
+    from vm.results.comparison import Comparison, Gain
 
 
 def account(outcome: Outcome) -> str:

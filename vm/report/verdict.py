@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import isnan
 
-from vm.pipeline.comparison import Comparison, Gain
+from vm.results.comparison import Comparison, Gain
 
 __all__ = ["Verdict", "change", "verdict_of"]
 

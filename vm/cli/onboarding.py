@@ -1,0 +1,117 @@
+"""The commands that set up a process step: `init` drafts its config, and `validate` tries it."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vm.cli.terminal import ConfigPath, console, print_table, progress
+from vm.errors import VmError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from vm.onboarding.findings import Findings
+
+_QUARANTINE_LINES = 15
+
+
+def init(
+    files: Annotated[list[Path], typer.Argument(help="Sensor and metrology files, or their folders.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The config to write.")] = Path("vm.toml"),
+    encoding: Annotated[str, typer.Option(help="Of CSV files, such as cp1252 or utf-16.")] = "utf-8",
+    force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
+) -> None:
+    """Look at a fab's files and write a commented config for them."""
+    from vm.onboarding.draft import as_toml, draft_config
+
+    if out.exists() and not force:
+        raise VmError(f"{out} exists. Choose another with --out, or replace it with --force.")
+    try:
+        "".encode(encoding)
+    except LookupError as error:
+        raise VmError(f"--encoding: {encoding!r} is not an encoding; try cp1252 or utf-16.") from error
+    draft = draft_config(files, out.resolve().parent, encoding=encoding)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(draft.text, encoding="utf-8")
+
+    found = {f"{s}.{o}".lstrip("."): g for s, entries in draft.sections.items() for o, g in entries.items()}
+    rows = [
+        (key, "" if g.value is None else as_toml(g.value), g.why if g.is_sure else f"CHECK: {g.why}")
+        for key, g in found.items()
+    ]
+    print_table(["Setting", "Guess", "Why"], rows)
+    for remark in draft.remarks:
+        console().print(remark, style="yellow")
+    doubts = ", ".join(key for key, guess in found.items() if not guess.is_sure)
+    then = f"Check {doubts}, then run" if doubts else "Next:"
+    console().print(f"Wrote {out}. {then} vm validate {out}")
+
+
+def validate(config: ConfigPath) -> None:
+    """Read, check and summarise the inputs. Nothing is stored."""
+    from vm.config import load_config
+    from vm.onboarding.preview import preview
+
+    job = load_config(config)
+    with progress() as report:
+        found = preview(job, partial(report, "Reading files"))
+    usable, lost = len(found.intake.changed_runs), found.intake.lost_runs
+    account = f"{usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined"
+    console().print(f"{job.name}: {found.intake.files_read:,} files, {account}", style="bold")
+    if found.findings:
+        _show_findings(found.findings)
+    _show_quarantine(found.quarantine)
+    for note in found.intake.notes:
+        console().print(f"Note: {note}")
+    if not found.findings:
+        raise VmError("The sensor files hold no usable run.")
+    for warning in found.findings.warnings:
+        console().print(f"Check: {warning}", style="yellow")
+
+
+def _show_findings(found: Findings) -> None:
+    from vm.ingest.faults import some
+    from vm.schemas.names import shown
+
+    span = f"{found.first_at:%Y-%m-%d %H:%M:%S} to {found.last_at:%Y-%m-%d %H:%M:%S} UTC"
+    console().print(f"{found.samples:,} samples from {span}")
+    for title, names in (
+        ("Sensors", found.sensors),
+        ("Text columns", found.categories),
+        ("Steps", found.steps),
+    ):
+        if names:
+            console().print(f"{title} ({len(names):,}): {some(names, 30)}")
+    targets = [
+        (name, f"{count:,}", *(f"{v:.6g}" if count else "" for v in values), f"{unmatched:,}")
+        for name, count, *values, unmatched in found.targets.itertuples()
+    ]
+    print_table(["Measured", "Runs", "Lowest", "Median", "Highest", "Unmatched"], targets)
+    tools = [
+        (shown(tool) or "(all)", f"{runs:,}", f"{measured:,}", f"{share:.1%}")
+        for tool, runs, measured, share in found.tools.head(30).itertuples()
+    ]
+    print_table(["Tool", "Runs", "Measured", "Share"], tools)
+
+
+def _show_quarantine(quarantine: pd.DataFrame) -> None:
+    """One line for each kind of reason, with an example."""
+    from vm.schemas.names import shown
+
+    if not len(quarantine):
+        console().print("Nothing would be quarantined.")
+        return
+    cause = quarantine["reason"].str.replace(r"'[^']*'|[-\d.:,]+", "", regex=True)
+    groups = sorted(quarantine.groupby(["kind", cause]), key=lambda group: -group[1]["count"].sum())
+    console().print("Would be quarantined:", style="bold")
+    for (kind, _), rows in groups[:_QUARANTINE_LINES]:
+        count, first = rows["count"].sum(), rows.iloc[0]
+        where = ", ".join(filter(None, map(shown, first[["source", "key", "target"]])))
+        what = f"{count:,} {kind}{'s' if count > 1 else ''}{', such as' if len(rows) > 1 else ' in'}"
+        console().print(f"  {what} {where}: {first['reason']}")
+    if len(groups) > _QUARANTINE_LINES:
+        console().print(f"  and {len(groups) - _QUARANTINE_LINES:,} more kinds of reason")

@@ -1,0 +1,158 @@
+"""A model with its record: when one is fitted, and how a window is put to it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.errors import ConfigError
+from vm.history.window import Window
+from vm.learn.arrays import Floats, Ints
+from vm.learn.model import PARTS, Answer, Model
+from vm.learn.wafers import Columns, Wafers, code
+from vm.schemas.inputs import RUNS
+from vm.schemas.names import Feature
+from vm.store import Store
+
+_GROWTH = 1.2  # a refit is due when the measurements have grown by this factor
+_OLDEST = pd.Timedelta(days=7)
+_EPOCH = pd.Timestamp(0, tz="UTC")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, and what it was fitted on."""
+
+    name: str
+    model: Model
+    columns: list[str]
+    fitted_at: str
+    settings: str
+    regimes: dict[int, int]  # the number of runs in each
+    measured: Ints  # the names of the measured wafers
+    values: Floats
+    presence: Floats  # for each column, the share of runs that had it
+
+    @classmethod
+    def learn(
+        cls, config: Config, window: Window, target: str, y: Floats, cutoff: pd.Timestamp, era: Ints
+    ) -> Self:
+        columns = informative_columns(window)
+        wafers, is_measured = as_wafers(window, columns, era), ~np.isnan(y)
+        is_level = np.array([Feature.parse(name).statistic in ("active_median", "value") for name in columns])
+        model = Model.learn(
+            wafers, y, Columns(code(sensors_of(columns)), is_level), configured_views(config, columns)
+        )
+        identity = [target, cutoff.isoformat(), str(window.runs["started_at"].iloc[0]), settings_of(config)]
+        digest = hashlib.sha256(json.dumps(identity).encode() + y.tobytes()).hexdigest()[:8]
+        return cls(
+            name=f"{cutoff:%Y%m%dT%H%M}-{digest}",
+            model=model,
+            columns=columns,
+            fitted_at=cutoff.isoformat(),
+            settings=settings_of(config),
+            regimes=pd.Series(wafers.regime).value_counts().to_dict(),
+            measured=wafers.name[is_measured],
+            values=y[is_measured],
+            presence=np.asarray(pd.DataFrame(~np.isnan(wafers.X)).groupby(wafers.regime).mean().min()),
+        )
+
+    def is_due(self, config: Config, wafers: Wafers, y: Floats, cutoff: pd.Timestamp) -> bool:
+        """Whether the weights should be learned afresh. Between refits, measurements still count at once."""
+        learned = pd.Series(self.values, index=self.measured).reindex(wafers.name).to_numpy()
+        was_learned = ~np.isnan(learned)
+        runs = pd.Series(wafers.regime).value_counts()
+        return bool(
+            self.settings != settings_of(config)
+            or cutoff - pd.Timestamp(self.fitted_at) >= _OLDEST
+            or np.count_nonzero(~np.isnan(y) & ~was_learned) >= (_GROWTH - 1) * len(self.measured)
+            or (learned != y)[was_learned].any()  # corrected, excluded or found gross since
+            or any(count > 3 * self.regimes.get(regime, 0) for regime, count in runs.items())
+        )
+
+    def record(self, window: Window, y: Floats, held_out: Answer, sample: Answer) -> dict[str, Any]:
+        """The model's row in the store, but for its target. `sample` is the answer for any wafers."""
+        truth, sensors = y[~np.isnan(y)], sensors_of(self.columns)
+        sway = self.by_sensor(sample.effects).std().fillna(0)
+        shares = (sway / (sway.sum() or 1)).nlargest(20)
+        return {
+            "model": self.name,
+            "known_at": pd.Timestamp(self.fitted_at),
+            "first_run_at": window.runs["started_at"].iloc[0],
+            "last_run_at": window.runs["started_at"].iloc[-1],
+            "runs": len(y),
+            "measurements": len(truth),
+            "pseudo_labels": self.model.pseudo_labels,
+            "estimate_mse": np.mean((held_out.estimate - truth) ** 2),
+            "baseline_mse": np.mean((held_out.baseline - truth) ** 2),
+            "weights": json.dumps(dict(zip(PARTS, self.model.weights.round(3).tolist(), strict=True))),
+            "views": json.dumps([sorted(set(sensors[view])) for view in self.model.views]),
+            "counters": json.dumps(list(sensors[self.model.semi_supervised.preparation.counters.columns])),
+            "drivers": json.dumps(shares[shares > 0].round(3).to_dict()),
+            "settings": self.settings,
+        }
+
+    def by_sensor(self, effects: Floats) -> pd.DataFrame:
+        """Sum the effects of each sensor's features."""
+        names, which = np.unique(sensors_of(self.columns)[self.model.features], return_inverse=True)
+        return pd.DataFrame(effects @ np.eye(len(names))[which], columns=names)
+
+
+def as_wafers(window: Window, columns: list[str], era: Ints | None = None) -> Wafers:
+    runs = window.runs
+    seconds = (runs["started_at"] - _EPOCH).dt.total_seconds()
+    labels = {label: runs[label] for label in ("tool", "context", "lot")}
+    return Wafers.of(window.matrix(columns), seconds, name=runs["run_id"], era=era, **labels)
+
+
+def informative_columns(window: Window) -> list[str]:
+    """One of each set of identical columns. A constant one stays only to have its sensor watched."""
+    first: dict[bytes, str] = {}
+    for name, values in zip(window.columns, window.X.T, strict=True):
+        first.setdefault(hashlib.sha1(values.tobytes()).digest(), name)
+    return list(first.values())
+
+
+def sensors_of(columns: list[str]) -> np.ndarray:
+    return np.array([Feature.parse(name).sensor or "step duration" for name in columns], dtype=object)
+
+
+def configured_views(config: Config, columns: list[str]) -> list[Ints] | None:
+    """None, so that views are found, unless these columns fill at least two."""
+    labels = [_view_of(config, sensor) for sensor in sensors_of(columns)]
+    views = [np.flatnonzero([label == name for label in labels]) for name in (*config.views, None)]
+    views = [view for view in views if len(view)]
+    return views if len(views) > 1 else None
+
+
+def check_views(config: Config, store: Store) -> None:
+    """Every view must name a sensor that some run has, though not one of every window."""
+    if config.views and len(runs := store.read(RUNS)):
+        inputs = [name for source in config.upstream for name in source.all_names]
+        sensors = {*sensors_of([name for name in runs if name not in RUNS.columns]), *inputs}
+        for name in sorted(config.views.keys() - {_view_of(config, sensor) for sensor in sensors}):
+            raise ConfigError(
+                f"views.{name}: matches no sensor that an earlier view left; `vm validate` lists them."
+            )
+
+
+def _view_of(config: Config, sensor: str) -> str | None:
+    """The first view that names the sensor."""
+    for view, patterns in config.views.items():
+        if any(sensor == pattern or fnmatchcase(sensor, pattern) for pattern in patterns):
+            return view
+    return None
+
+
+def settings_of(config: Config) -> str:
+    """All that shapes an estimate, apart from the input files' contents."""
+    left_out: dict[str, Any] = dict.fromkeys(["name", "store", "schedule", "dask", "capacity"], True)
+    left_out |= {section: {"path"} for section in ("sensors", "metrology", "maintenance")}
+    left_out["upstream"] = {"__all__": {"path"}}
+    settings = config.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
+    return json.dumps(settings | {"has_maintenance_log": config.maintenance is not None}, sort_keys=True)

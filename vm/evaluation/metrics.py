@@ -1,0 +1,59 @@
+"""Scores from a table of answers."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Limits
+from vm.learn.classic import CLASSIFIERS
+from vm.results.comparison import gain
+from vm.schemas.names import shown
+
+COLUMNS = [
+    *("target", "protocol", "method", "tool", "share", "count", "mse", "rmse", "mae", "bias", "r2"),
+    *("gain", "gain_low", "gain_high", "verdict", "recall", "false_alarms"),
+]
+
+
+def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -> Iterator[dict[str, object]]:
+    """For each method, overall and then for each tool if there are several."""
+    answers = answers.sort_values("started_at")
+    tools = {shown(tool): own for tool, own in answers.groupby("tool")}
+    for tool, rows in [("all", answers), *(tools.items() if len(tools) > 1 else ())]:
+        for method in methods:
+            row: dict[str, object] = {
+                "method": method,
+                "tool": tool,
+                "share": rows["share"].mean(),
+                "count": len(rows),
+            }
+            if method not in CLASSIFIERS:
+                row |= _errors(rows, method)
+            if spec:
+                is_bad = spec.excludes(rows["truth"])
+                alarms = rows[method] == 1 if method in CLASSIFIERS else spec.excludes(rows[method])
+                row |= {"recall": alarms[is_bad].mean(), "false_alarms": alarms[~is_bad].mean()}
+            yield row
+
+
+def _errors(rows: pd.DataFrame, method: str) -> dict[str, object]:
+    truth = rows["truth"]
+    errors, versus = rows[method] - truth, gain(truth, rows[method], rows["baseline"])
+    # Pooled over regimes of different level, any method would look good.
+    within = ((truth - truth.groupby([rows["tool"], rows["context"]]).transform("mean")) ** 2).mean()
+    found: dict[str, object] = {
+        "mse": versus.estimate_mse,
+        "rmse": np.sqrt(versus.estimate_mse),
+        "mae": errors.abs().mean(),
+        "bias": errors.mean(),
+        "r2": 1 - versus.estimate_mse / within if within else np.nan,
+    }
+    if method != "baseline":
+        found |= {
+            "gain": versus.share,
+            "gain_low": versus.low,
+            "gain_high": versus.high,
+            "verdict": versus.verdict,
+        }
+    return found

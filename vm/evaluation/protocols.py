@@ -1,0 +1,57 @@
+"""Ways to hide measurements. A hidden one is removed from the window, so nothing can be fitted on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+
+from vm.history.known import History, Known
+from vm.history.window import Window, latest_window
+from vm.learn.arrays import Ints
+
+FOLDS = 5
+_WARM_UP = 0.25  # of the window; forward scoring starts after it
+_MOST_CUTOFFS = 80
+_STEP = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Fold:
+    known: Known
+    window: Window  # without the hidden measurements
+    scored: Ints
+
+
+def hindsight(known: Known, window: Window, truth: pd.DataFrame, *, kept: float = 1.0) -> Iterator[Fold]:
+    """Hide a fifth of the lots, or of the wafers, at a time. Of the rest, the share `kept` stays measured."""
+    runs, rng = window.runs, np.random.default_rng(0)
+    groups = runs["lot"].where(runs["lot"] != "", runs["key"])
+    names = groups.iloc[truth["row"]].unique()
+    fold_of = groups.map(dict(zip(names, rng.permutation(len(names)) % FOLDS, strict=True))).to_numpy()
+    for fold in range(min(FOLDS, len(names))):
+        # Drawn afresh for each fold, but alike for every `kept`, so that a larger share holds the smaller.
+        is_hidden = (fold_of == fold) | (rng.random(len(runs)) >= kept)
+        scored = truth["row"].to_numpy()
+        yield Fold(known, _without(window, np.flatnonzero(is_hidden)), scored[fold_of[scored] == fold])
+
+
+def forward_cutoffs(window: Window, truth: pd.DataFrame, every: timedelta | None) -> pd.Series:
+    """The cut-off at which each measured run is first estimated, indexed by run_id."""
+    ready = window.runs.set_index("run_id")["ready_at"]
+    every = every or _STEP * max(1, int(np.ceil((ready.max() - ready.min()) / _STEP / _MOST_CUTOFFS)))
+    return ready[truth.loc[truth["row"] >= _WARM_UP * len(ready), "run_id"]].dt.ceil(every)
+
+
+def forward(history: History, cutoffs: pd.Series) -> Iterator[Fold]:
+    """Estimate each run at its cut-off, from the samples taken and the measurements available by then."""
+    for cutoff, own in cutoffs.groupby(cutoffs):
+        known = history.at(cutoff)
+        window = latest_window(history, known)
+        if len(scored := np.flatnonzero(window.runs["run_id"].isin(own.index))):
+            yield Fold(known, _without(window, scored), scored)
+
+
+def _without(window: Window, rows: Ints) -> Window:
+    return replace(window, measurements=window.measurements[~window.measurements["row"].isin(rows)])

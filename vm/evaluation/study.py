@@ -1,0 +1,135 @@
+"""Answers: does this help on my data, and how little may I measure?"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.errors import VmError
+from vm.estimate.fitting import as_wafers, configured_views, informative_columns, sensors_of
+from vm.estimate.screening import screen, usable_values
+from vm.evaluation import protocols
+from vm.evaluation.metrics import COLUMNS, scores
+from vm.evaluation.rivals import RIVALS, Case
+from vm.evaluation.trial import CO_TRAINING, Trial
+from vm.history.known import History, Known
+from vm.history.window import Window, latest_window
+from vm.learn.classic import CLASSIFIERS, REGRESSORS, Diagnosis, diagnose
+from vm.learn.model import FEWEST_MEASUREMENTS
+from vm.learn.scores import NormalScores
+from vm.learn.views import find_views
+from vm.pipeline.cutoff import Progress
+from vm.pipeline.jobs import ingest
+from vm.pipeline.moments import moment
+from vm.store import Store
+
+ABLATION = ("baseline", "graph only", CO_TRAINING, "vm")
+_PRODUCT = ("vm", "baseline", "graph only")
+_THINNED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)
+_FEWEST_VISIBLE = 1.5 * FEWEST_MEASUREMENTS
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores` has a row per target, protocol, method and tool. Its protocol `thinned` is the share curve."""
+
+    scores: pd.DataFrame
+    diagnoses: dict[str, Diagnosis]
+    skipped: dict[str, int]  # targets with too few measurements, and their number
+
+    def curve(self, target: str) -> pd.DataFrame:
+        """The hindsight MSE by share measured, a column per method."""
+        rows = self.scores.query("target == @target and tool == 'all' and protocol != 'forward'")
+        rows = rows[rows["method"].isin(["vm", "baseline", "xgboost"])]
+        return rows.pivot_table(index="share", columns="method", values="mse")[["vm", "baseline", "xgboost"]]
+
+
+def evaluate(
+    config: Config,
+    *,
+    methods: Sequence[str] = (),
+    every: timedelta | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Score the newest window of runs. `methods` names challengers, or is `["all"]`. Nothing is stored."""
+    challengers = _challengers(config, methods)
+    store = Store(config.store)
+    ingest(config, store, progress=progress)
+    history = History(config, store)
+    known = history.at(moment("now", config), has_all_files=True)
+    if known.runs.empty:
+        raise VmError("There is no run to evaluate. `vm validate` shows what the files hold.")
+    window = latest_window(history, known)
+
+    rows, diagnoses, skipped = [], {}, {}
+    for target in config.metrology.all_targets:
+        truth = screen(window, target).query("reason == ''")
+        others = [name for name in challengers if name in REGRESSORS or target in config.specs]
+        trial = Trial(config, target, [CO_TRAINING, *RIVALS, *others])
+        found = list(_Study(history, known, window, truth, progress).scores(trial, every))
+        if found:
+            rows += found
+            diagnoses[target] = _diagnose(config, window, truth)
+        else:
+            skipped[target] = len(truth)
+    if not rows:
+        raise VmError(f"Too few measurements to hide any: {skipped}. It takes about 12, from several lots.")
+    return Evaluation(pd.DataFrame(rows, columns=COLUMNS), diagnoses, skipped)
+
+
+@dataclass(frozen=True)
+class _Study:
+    history: History
+    known: Known
+    window: Window
+    truth: pd.DataFrame
+    progress: Progress | None
+
+    def scores(self, trial: Trial, every: timedelta | None) -> Iterator[dict[str, object]]:
+        if len(self.truth) <= FEWEST_MEASUREMENTS:
+            return
+        folds = protocols.hindsight(self.known, self.window, self.truth)
+        yield from self._score(trial, "hindsight", folds, protocols.FOLDS)
+        cutoffs = protocols.forward_cutoffs(self.window, self.truth, every)
+        yield from self._score(trial, "forward", protocols.forward(self.history, cutoffs), cutoffs.nunique())
+        lean = Trial(trial.config, trial.target, ["xgboost"])
+        for kept in _THINNED:
+            if kept * len(self.truth) * (1 - 1 / protocols.FOLDS) >= _FEWEST_VISIBLE:
+                folds = protocols.hindsight(self.known, self.window, self.truth, kept=kept)
+                yield from self._score(lean, "thinned", folds, protocols.FOLDS, f" to {kept:.0%}")
+
+    def _score(
+        self, trial: Trial, protocol: str, folds: Iterable[protocols.Fold], count: int, detail: str = ""
+    ) -> Iterator[dict[str, object]]:
+        parts = []
+        for done, part in enumerate(trial.answers(folds, is_in_time=protocol == "forward"), 1):
+            parts += [part] if len(part) else []
+            if self.progress:
+                self.progress(f"{trial.target}, {protocol}{detail}", done, count)
+        if parts:
+            answers = pd.concat(parts).merge(
+                self.truth[["run_id", "value"]].rename(columns={"value": "truth"})
+            )
+            for row in scores(answers, [*_PRODUCT, *trial.methods], trial.config.specs.get(trial.target)):
+                yield {"target": trial.target, "protocol": protocol} | row
+
+
+def _challengers(config: Config, methods: Sequence[str]) -> list[str]:
+    """Those asked for, and the one that the config serves."""
+    known = [*REGRESSORS, *CLASSIFIERS]
+    wanted = {*(known if "all" in methods else methods), config.model.method} - {*_PRODUCT, *RIVALS}
+    for name in sorted(wanted - set(known)):
+        raise VmError(f"{name!r} is no method. Choose all, or among: {', '.join(known)}.")
+    return [name for name in known if name in wanted]
+
+
+def _diagnose(config: Config, window: Window, truth: pd.DataFrame) -> Diagnosis:
+    columns = informative_columns(window)
+    wafers, y = as_wafers(window, columns), usable_values(truth, len(window.runs))
+    X = np.nan_to_num(NormalScores.learn(wafers.X, wafers.regime)(wafers.X, wafers.regime)[0])
+    views = configured_views(config, columns) or find_views(X, sensors_of(columns).tolist())
+    residuals = y - Case(wafers, y, np.arange(0)).level
+    return diagnose(X, residuals / (np.nanstd(residuals) or 1), views, random_state=0)

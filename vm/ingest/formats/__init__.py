@@ -1,0 +1,1 @@
+"""How files and their cells are written: tables, ids, numbers and times."""

@@ -1,0 +1,1 @@
+"""Gauge readings into measurements, each joined to its run."""

@@ -1,0 +1,1 @@
+"""Sensor samples into runs."""

@@ -1,0 +1,145 @@
+"""New sensor files into whole runs, given the runs already stored."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from vm.ingest.faults import Entry, UnfitError, some
+from vm.ingest.formats.columns import fold, hint, matches
+from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.sources.files import File
+from vm.ingest.traces import chunks, revisions
+from vm.ingest.traces.passes import OUTLINE, whole_runs
+from vm.ingest.traces.samples import SensorFormat
+from vm.schemas.inputs import QUARANTINE, RUNS
+from vm.schemas.names import SEPARATOR, Feature, shown
+from vm.store.lookup import is_in
+
+MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Iterable[chunks.Scan]]
+_PREVIEW_CELLS = 40_000_000
+
+
+def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> revisions.Revision:
+    """Work out how the due files change the runs table. Nothing is staged yet."""
+    if not listing.due:
+        return revisions.Revision.none()
+    format = SensorFormat(ledger.config)
+    found = chunks.Scan(read=listing.read, refused=listing.refused, diagnostics=ledger.diagnostics)
+    _scan(ledger, listing, list(listing.due.values()), format, map_files, found)
+    ledger.check_fit(listing)
+    if again := _holding_unusable_parts(ledger, listing, found.chunks):
+        listing.due |= again
+        _scan(ledger, listing, list(again.values()), format, map_files, found)
+    fresh, replaced = whole_runs(ledger, listing, found, format)
+    fresh = _usable(ledger, fresh)
+    if found.is_thinned:
+        ledger.notes.append("To fit memory, this preview examined only the sensors' means.")
+    _note_sensors(ledger, fresh)
+    _note_layout(ledger, fresh)
+    return revisions.revise(ledger, fresh, replaced)
+
+
+def _scan(
+    ledger: Ledger,
+    listing: Listing,
+    files: list[File],
+    format: SensorFormat,
+    map_files: MapFiles,
+    found: chunks.Scan,
+) -> None:
+    fitting = []
+    for file in files:
+        try:
+            fitting.append(format.open(file))
+        except UnfitError as error:
+            listing.refused[file.source] = error
+    ledger.advance(len(files) - len(fitting))
+    if fitting and ledger.is_unproven(listing) and not ledger.config.sensors.long:
+        _note_idle_patterns(ledger, {name for file in fitting for name in file.reader.columns})
+    # A sensor keeps the spelling it first had.
+    spelling = {fold(name): name for file in reversed(fitting) for name in file.sensors}
+    ledger.state["spelling"] = spelling = spelling | ledger.state.get("spelling", {})
+
+    for result in map_files(chunks.scan, chunks.plan(fitting, spelling)):
+        found.add(result)
+        ledger.advance(len(result.read) + len(result.refused))
+        if ledger.is_preview and ledger.config.sensors.layout == "trace":
+            found.is_thinned |= sum(runs.size for runs in found.chunks) > _PREVIEW_CELLS
+            found.chunks = [found.thinned(runs) for runs in found.chunks]
+
+
+def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.DataFrame]) -> dict[str, File]:
+    """Unchanged files with a quarantined run that the new samples may complete."""
+    held = ledger.store.read(QUARANTINE).query("kind == 'run'")
+    if not len(held) or not found:
+        return {}
+    held = held[is_in(held["key"], pd.concat([chunk["key"] for chunk in found]))]
+    sources = {source for joined in held["source"] for source in joined.split(SEPARATOR)}
+    return {s: listing.present[s] for s in sorted(sources) if s not in listing.due and listing.can_reread(s)}
+
+
+def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
+    """Quarantine the runs whose last version has a fault, and drop other faulty versions."""
+    untimed = pd.Series(ledger.diagnostics.untimed_keys, dtype="str")
+    for key, source in untimed[~is_in(untimed.index, fresh["key"])].items():
+        ledger.diagnostics.set_aside(Entry("run", source, "none of its rows has a readable time", key))
+    is_faulty = fresh["fault"] != ""
+    if not is_faulty.any():
+        return fresh.drop(columns="fault")
+    verdict = fresh.groupby(["key", "started_at"])["fault"].transform("last")
+    failed = fresh.loc[verdict != "", [*OUTLINE, "fault"]].drop_duplicates(["key", "started_at"], keep="last")
+    for run in failed.itertuples():
+        reason = f"run of {run.started_at:%Y-%m-%d %H:%M:%S} UTC: {run.fault}"
+        ledger.diagnostics.set_aside(Entry("run", run.sources, reason, run.key))
+    return fresh[~is_faulty & (verdict == "")].drop(columns="fault")
+
+
+def _note_idle_patterns(ledger: Ledger, columns: set[str]) -> None:
+    """A misspelt `ignore` would let a result in among the sensors."""
+    sensors = ledger.config.sensors
+    for option, patterns in (("ignore", sensors.ignore), ("limits", sensors.limits)):
+        for pattern in patterns:
+            if not any(matches(name, [pattern]) for name in columns):
+                ledger.notes.append(
+                    f"sensors.{option}: {pattern!r} matches no column{hint(pattern, columns) or '.'}"
+                )
+
+
+def _note_layout(ledger: Ledger, fresh: pd.DataFrame) -> None:
+    """A wrong key or layout reads without error, so say when the runs do not look as configured."""
+    sensors, lasting = ledger.config.sensors, fresh.loc[fresh["ended_at"] > fresh["started_at"], "key"]
+    if sensors.layout == "summary" and len(lasting) and not (sensors.step or sensors.long):
+        ledger.notes.append(
+            f"Several rows within sensors.pass_gap were taken as one run, with the latest values: "
+            f"{some(map(shown, lasting.unique()))}. If that is wrong, check sensors.key and sensors.layout."
+        )
+    if sensors.layout == "trace" and len(fresh) > 10 and not len(lasting):
+        ledger.notes.append('No run lasts beyond one instant; sensors.layout = "summary" may suit the files.')
+
+
+def _note_sensors(ledger: Ledger, fresh: pd.DataFrame) -> None:
+    """Name the sensors that came, went or changed type, against the last intake and within this one."""
+    if not len(fresh):
+        return
+    days = fresh["started_at"].dt.floor("D")
+    names = fresh.columns.difference([*RUNS.columns], sort=False)
+    by_day = fresh[names].notna().groupby(days).any()
+    kinds = [(f.sensor, "text" if f.statistic == "category" else "number") for f in map(Feature.parse, names)]
+    by_day = by_day.T.set_axis(pd.MultiIndex.from_tuples(kinds)).groupby(level=[0, 1]).any()
+    known = {(sensor, kind) for sensor, kind in ledger.state.get("sensors", [])}
+    given = {kind for kind in by_day.index[by_day.any(axis=1)] if kind[0]}
+    first = known or given.intersection(by_day.index[by_day.iloc[:, 0]])
+    last = given.intersection(by_day.index[by_day.iloc[:, -1]])
+    came, went = given - first, (given | known) - last
+    changed = {s for s, kind in came if (s, "number" if kind == "text" else "text") in given | known}
+    for what, sensors in {
+        "appeared": {sensor for sensor, _ in came} - changed,
+        "vanished": {sensor for sensor, _ in went} - changed - {sensor for sensor, _ in last},
+        "changed between numbers and text": changed,
+    }.items():
+        if sensors:
+            ledger.notes.append(f"Sensors that {what}: {some(sorted(sensors), 10)}.")
+    ledger.state["sensors"] = sorted(map(list, last))
+    lengths = (fresh["ended_at"] - fresh["started_at"]).dt.total_seconds()
+    ledger.state["longest_run_s"] = max(ledger.state.get("longest_run_s", 0), int(np.ceil(lengths.max())))

@@ -1,0 +1,139 @@
+"""Samples in, rows of the runs table out. A run's rows depend on its own samples alone, in any order."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from numpy.typing import NDArray
+
+from vm.config.sources import Sensors
+from vm.ingest.faults import Diagnostics, UnfitError, some
+from vm.ingest.formats.cells import SENTINELS, is_sentinel
+from vm.ingest.formats.columns import matches
+from vm.ingest.traces import statistics
+from vm.ingest.traces.ordering import Stretches, codes, cut, differs, distinct
+from vm.ingest.traces.samples import NUMBER, TEXT, SensorFormat, widened
+from vm.ingest.traces.statistics import Floats, Integers
+from vm.schemas.names import SEPARATOR, Feature
+
+TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
+
+
+def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnostics) -> pd.DataFrame:
+    """Return a row per version of each run, without ids. `fault` says why a version is unusable, if it is."""
+    config = format.config.sensors
+    if config.long:
+        samples = widened(samples, format)
+    stretches, sources = cut(samples, config)
+    ticks, heads, version = samples["at"].to_numpy(), stretches.heads, stretches.version
+    firsts = np.flatnonzero(differs(version))
+    ended_at = pd.to_datetime(np.maximum.reduceat(ticks[stretches.tails], firsts), unit="us", utc=True)
+    no_context = SEPARATOR * (len(config.context) - 1)
+    runs = pd.DataFrame(
+        {
+            "key": _first(samples["key"], heads, version),
+            "started_at": pd.to_datetime(ticks[heads[firsts]], unit="us", utc=True),
+            "ended_at": ended_at,
+            "ready_at": ended_at + config.quiet if config.layout == "trace" else ended_at,
+            "route": distinct(samples["tool"], heads, version).to_pandas(),
+            "context": _first(samples["context"], heads, version).fillna(no_context),
+            "lot": _first(samples["lot"], heads, version).fillna(""),
+            "aliases": _first(samples["aliases"], heads, version),
+            "samples": np.add.reduceat(stretches.size, firsts),
+            "sources": sources.to_pandas(),
+            "fault": "",
+        }
+    )
+
+    sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
+    columns = samples.to_dict()
+    values = [_readings(columns, sensor, config, diagnostics) for sensor in sensors]
+    features, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
+    categories = {}
+    for place, sensor in enumerate(sensors):
+        # Words among a run's numbers are failed readings, not a category.
+        if TEXT + sensor in columns and not has_value[place].all():
+            words = _first(samples[TEXT + sensor], stretches.rows(), np.repeat(version, stretches.size))
+            categories[Feature(sensor, "", "category").name] = words.mask(has_value[place])
+    categories = {name: words for name, words in categories.items() if words.notna().any()}
+
+    runs.loc[~has_value.any(axis=0), "fault"] = "no sensor has a usable number"
+    for place in np.flatnonzero(is_disputed.any(axis=0)).tolist():
+        names = some(np.array(sensors)[is_disputed[:, place]].tolist(), 3)
+        runs.loc[place, "fault"] = (
+            f"rows of the same time disagree on {names}; remove one, add what tells them apart to "
+            "sensors.key or sensors.step, or list the column in sensors.ignore"
+        )
+    runs.loc[runs["samples"] > format.config.capacity.samples_per_run, "fault"] = TOO_LONG
+    return pd.concat([runs, features, *([pd.DataFrame(categories)] if categories else [])], axis=1)
+
+
+def _readings(
+    columns: dict[str, pl.Series], sensor: str, config: Sensors, diagnostics: Diagnostics
+) -> Floats:
+    """A sensor's samples, with NaN for whatever is not a reading."""
+    values, text = columns[NUMBER + sensor].to_numpy(), columns.get(TEXT + sensor)
+    absent, words = int(np.count_nonzero(np.isnan(values))), 0 if text is None else text.count()
+    diagnostics.count("Empty sensor cells", [sensor], [absent - words])
+    if absent < len(values):
+        diagnostics.count("Text among a sensor's numbers", [sensor], [words])
+    elif text is not None:
+        with_units = int(text.str.contains(r"^[+-]?\d+([.,]\d+ ?| )[^\d\s.,]").sum())
+        diagnostics.count("Cells read as text, not numbers, because of their units", [sensor], [with_units])
+
+    def without(is_dropped: NDArray[np.bool_], what: str) -> Floats:
+        diagnostics.count(what, [sensor], [count := int(np.count_nonzero(is_dropped))])
+        return np.where(is_dropped, np.nan, values) if count else values
+
+    values = without(is_sentinel(values, config), SENTINELS)
+    for pattern, limits in config.limits.items():
+        if matches(sensor, [pattern]):
+            values = without(limits.excludes(values), "Readings outside sensors.limits")
+    return values
+
+
+def _features(
+    samples: pl.DataFrame,
+    sensors: list[str],
+    values: list[Floats],
+    stretches: Stretches,
+    format: SensorFormat,
+) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
+    """The features, and by sensor and version whether it has any value and whether two disagree."""
+    is_trace = format.config.sensors.layout == "trace"
+    wanted = statistics.TRACE if is_trace else statistics.SUMMARY
+    labels, ticks = samples["step"], samples["at"].to_numpy()
+    names = labels.gather(stretches.heads).unique().sort()
+    if len(names) * len(sensors) * len(wanted.names) > format.config.capacity.features:
+        raise UnfitError(
+            f"{len(names):,} steps of {len(sensors):,} sensors make more features than capacity.features "
+            "allows; check sensors.step"
+        )
+    stretches = stretches.sorted_by(codes(labels.gather(stretches.heads)))
+    step = codes(labels.gather(stretches.heads))
+    firsts = np.flatnonzero(differs(stretches.version) | differs(step))
+    step, version = step[firsts], stretches.version[firsts]
+    results = statistics.summarise_steps(
+        values, ticks, stretches.rows(), np.add.reduceat(stretches.size, firsts), wanted
+    )
+    durations = (np.maximum.reduceat(ticks[stretches.tails], firsts) - ticks[stretches.heads[firsts]]) / 1e6
+
+    by_version = np.flatnonzero(differs(version))
+    has_value = np.logical_or.reduceat(~np.isnan(results[:, :, 0]), by_version).T
+    is_disputed = np.logical_or.reduceat(np.isinf(results[:, :, 0]), by_version).T
+    kinds = [(sensor, statistic) for sensor in sensors for statistic in wanted.names]
+    table = np.full((len(by_version), len(names), len(kinds) + is_trace), np.nan)
+    place = pd.Index(codes(names)).get_indexer(step)
+    table[version, place, : len(kinds)] = results.reshape(len(step), -1)
+    if is_trace:
+        table[version, place, -1], kinds = durations, [*kinds, ("", "duration")]
+    columns = [Feature(sensor, name, statistic).name for name in names for sensor, statistic in kinds]
+    return pd.DataFrame(table.reshape(len(table), -1), columns=columns, copy=False), has_value, is_disputed
+
+
+def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
+    """Each version's first label that is not blank."""
+    count, is_given = int(version[-1]) + 1, labels.gather(rows).is_not_null().to_numpy()
+    rows, version = rows[is_given], version[is_given]
+    firsts = np.flatnonzero(differs(version))
+    given = labels.gather(rows[firsts]).cast(pl.String).to_pandas().astype("str")
+    return given.set_axis(version[firsts]).reindex(range(count))

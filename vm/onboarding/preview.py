@@ -1,0 +1,53 @@
+"""What a first run would make of the input files, found without storing anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+
+from vm.config import Config
+from vm.estimate.screening import screen
+from vm.history.known import History
+from vm.history.routes import usual_routes
+from vm.history.window import bare_window, load_window, spans
+from vm.ingest import Intake, take_in
+from vm.onboarding.findings import Findings, examine
+from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
+from vm.store import Store
+from vm.store.lookup import is_in
+
+
+@dataclass(frozen=True)
+class Preview:
+    intake: Intake
+    quarantine: pd.DataFrame
+    findings: Findings | None  # None without a usable run
+
+
+def preview(config: Config, progress: Callable[[int, int], None] | None = None) -> Preview:
+    store, now = Store(), pd.Timestamp.now("UTC")
+    intake = take_in(config, store, now=now, progress=progress, is_preview=True)
+    if intake.changed_runs.empty:
+        return Preview(intake, store.read(QUARANTINE), None)
+    quarantine = pd.concat([store.read(QUARANTINE), _gross(History(config, store), now)], ignore_index=True)
+    names = tuple(name for source in (config.metrology, *config.upstream) for name in source.all_names)
+    return Preview(
+        intake, quarantine, examine(store.read(RUNS), store.read(MEASUREMENTS), names, usual_routes)
+    )
+
+
+def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
+    """What screening would set aside, as quarantine rows."""
+    known, config = history.at(now, has_all_files=True), history.config
+    is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
+    found = []
+    for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
+        bare, with_sensors = bare_window(known, span), cache(partial(load_window, history, known, span))
+        for target in config.metrology.all_targets:
+            screened = screen(bare, target, with_sensors)
+            found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
+    if not found:
+        return QUARANTINE.empty()
+    return pd.concat(found).assign(kind="measurement", count=1, found_at=now)[list(QUARANTINE.columns)]

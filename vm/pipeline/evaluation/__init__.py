@@ -1,5 +1,0 @@
-"""Hide measurements, estimate them by every method, and score the answers."""
-
-from vm.pipeline.evaluation.study import ABLATION, Evaluation, evaluate
-
-__all__ = ["ABLATION", "Evaluation", "evaluate"]
