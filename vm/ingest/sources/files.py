@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 PARQUET = (".parquet", ".pq", ".parq")
 WORKBOOK = (".xlsx", ".xlsm", ".xls")
 _TEXT = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
@@ -26,6 +28,10 @@ class File:
     size: int
     mtime_ns: int
     is_recent: bool = False  # so that its writer may still be at work
+
+    def open(self) -> pa.NativeFile:
+        """Its bytes as stored, seekable."""
+        return pa.OSFile(str(self.path))
 
     @property
     def partitions(self) -> dict[str, str]:
