@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from vm.errors import VmError
 from vm.ingest.faults import UnfitError, some
 from vm.ingest.formats.readers import open_table
-from vm.ingest.sources.files import File, find_files
+from vm.ingest.sources.files import find_files
 from vm.onboarding import guesses
 from vm.onboarding.guesses import Guess, Guesses, Kind
 
@@ -107,20 +107,21 @@ def as_toml(value: object) -> str:
 
 def _path(kind: Kind, folder: Path) -> Guess:
     """Patterns that will also match the files still to come."""
-    by_place: dict[tuple[Path, str], list[File]] = {}
+    by_place: dict[tuple[str, str], set[str]] = {}
     for file in kind.files:
-        by_place.setdefault((file.path.parent, file.path.suffix), []).append(file)
+        name = PurePosixPath(file.source).name
+        by_place.setdefault((file.source.removesuffix(name), PurePosixPath(name).suffix), set()).add(name)
     patterns = []
-    for (parent, suffix), files in by_place.items():
-        names = {file.path.name for file in files}
+    for (parent, suffix), names in by_place.items():
         shared = re.sub(r"\d+$", "", _common_start(names)) if len(names) > 1 else None
-        globs = [f"*{suffix}"] * (parent != folder) + ([f"{shared}*{suffix}"] if shared is not None else [])
+        globs = [f"*{suffix}"] * bool(parent) + ([f"{shared}*{suffix}"] if shared is not None else [])
         # A pattern must not sweep in files of another kind, or ones that were not given.
-        exact = next((g for g in globs if {path.name for path in parent.glob(g)} == names), None)
-        parent = Path(*(re.sub(r"=.*", "=*", part) for part in parent.parts))
-        patterns += [parent / name for name in ([exact] if exact else sorted(names))]
-    written = [(p.relative_to(folder) if p.is_relative_to(folder) else p).as_posix() for p in patterns]
-    written = list(dict.fromkeys(written))
+        given = {parent + name for name in names}
+        exact = next(
+            (g for g in globs if set(find_files([folder / parent / g], folder / "store")) == given), None
+        )
+        patterns += [re.sub(r"=[^/]*", "=*", parent) + name for name in ([exact] if exact else sorted(names))]
+    written = list(dict.fromkeys(patterns))
     return Guess(written[0] if len(written) == 1 else written, f"{len(kind.files):,} file(s) seen")
 
 

@@ -1,6 +1,7 @@
 """Files as databases, people and spreadsheets save them give the clean file's result, or name the cause."""
 
 import gzip
+from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -71,6 +72,21 @@ def test_a_key_that_pandas_saved_as_a_range(fab):
     fab.write("fdc/a.parquet", rows)
     fab.take_in()
     assert fab.runs.index.tolist() == ["7", "8", "9"]
+
+
+def test_ids_that_differ_stay_apart(fab):
+    ids = ["1", "1,000", "1.000", "1000", "01", "1.1", "1.10", "1,1", "1e3", "+1", "w1", "W1", "NA", "null"]
+    fab.write("fdc/a.csv", fab.traces(ids))
+    fab.write("lab/a.csv", {"wafer": ids, "depth": range(len(ids))})
+    fab.take_in()
+    assert fab.results() == {wafer: place for place, wafer in enumerate(ids)}
+
+
+def test_a_whole_number_is_one_id_however_it_is_stored(fab):
+    for place, wafer in enumerate([7, 7.0, "7", "7.0", "7,0", "7.000000", Decimal("7.000")]):
+        fab.write(f"fdc/{place}.parquet", fab.traces([wafer], seed=place))
+    fab.take_in()
+    assert fab.runs["samples"].to_dict() == {"7": 42}
 
 
 def test_hive_folders_supply_columns_as_text(fab):

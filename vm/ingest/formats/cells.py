@@ -42,7 +42,14 @@ def _as_text(column: pl.Series) -> pl.Expr:
         whole = cells.cast(pl.Int64, strict=False)
         return pl.when(whole == cells).then(whole.cast(pl.String)).otherwise(cells.cast(pl.String))
     text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
-    text = text.str.replace(r"^(0|-?[1-9]\d*)[.,]0+$", "$1").str.replace_all(f"[{SEPARATOR}\xa0]", " ")
+    whole = text.str.replace(r"^(0|-?[1-9]\d*)[.,]0+$", "$1")
+    # As text, `1,000` and `1.000` may each be a thousand.
+    text = (
+        whole
+        if column.dtype.is_decimal()
+        else pl.when(text.str.contains(_EITHER_MARK)).then(text).otherwise(whole)
+    )
+    text = text.str.replace_all(f"[{SEPARATOR}\xa0]", " ")
     return pl.when(text != "").then(text)
 
 

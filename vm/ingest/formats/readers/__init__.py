@@ -12,6 +12,8 @@ __all__ = ["Dialect", "Reader", "as_frame", "open_table"]
 
 
 def open_table(file: File, dialect: Dialect, expected: Collection[str] = ()) -> Reader:
-    suffix = file.path.suffix.lower()
-    kind = ParquetReader if suffix in PARQUET else WorkbookReader if suffix in WORKBOOK else TextReader
+    name = file.source.lower()
+    kind = (
+        ParquetReader if name.endswith(PARQUET) else WorkbookReader if name.endswith(WORKBOOK) else TextReader
+    )
     return kind(file, dialect, expected)

@@ -92,9 +92,7 @@ class Reader:
         except (UnicodeError, OSError, pa.ArrowException, CalamineError, csv.Error) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            if isinstance(error, UnicodeError) and not self.file.path.name.lower().endswith(
-                PARQUET + WORKBOOK
-            ):
+            if isinstance(error, UnicodeError) and not self.file.source.lower().endswith(PARQUET + WORKBOOK):
                 raise UnfitError(
                     f"it is not {self.dialect.source.encoding} text. Save it as CSV UTF-8, or set "
                     f'{self.dialect.key("encoding")}, such as "cp1252", "cp949" or "utf-16"'

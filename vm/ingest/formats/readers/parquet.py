@@ -11,14 +11,14 @@ from vm.ingest.formats.readers.base import Reader
 
 class ParquetReader(Reader):
     def _open(self, expected: set[str]) -> None:
-        with self.file.path.open("rb") as stream:
+        with self.file.open() as stream:
             start = stream.read(4)
             stream.seek(max(self.file.size - 4, 0))
             if not b"PAR1".startswith(start):
                 raise DamagedError("it is not a Parquet file")
             if stream.read() != b"PAR1" or self.file.size < 12:
                 raise UnfinishedError("the Parquet file is cut short")
-        with pq.ParquetFile(self.file.path) as table:
+            table = pq.ParquetFile(stream)
             schema, metadata = table.schema_arrow, table.metadata
         self._stored = schema.names
         # pandas writes no column for an index of evenly spaced numbers, only its bounds.
@@ -32,7 +32,8 @@ class ParquetReader(Reader):
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
         names, done = [self.header[place] for place in places], 0
         rows = max(self.batch_cells // len(self.header), 1)
-        with pq.ParquetFile(self.file.path, pre_buffer=False, buffer_size=1 << 16) as table:
+        with self.file.open() as stream:
+            table = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
             for batch in table.iter_batches(rows, columns=names, use_threads=False):
                 for index in self._ranges:
                     values = range(index["start"], index["stop"], index["step"])[done : done + len(batch)]

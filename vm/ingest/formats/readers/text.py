@@ -14,12 +14,14 @@ import pyarrow.csv
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, UnfitError
 from vm.ingest.formats.readers.base import TITLE_ROWS, Reader, header_score
 
+_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "lz4": "lz4", "zst": "zstd"}
+
 
 class TextReader(Reader):
     def _open(self, expected: set[str]) -> None:
         source = self.dialect.source
         self._check_size(self.file.size, "file_gb")
-        with io.TextIOWrapper(pa.input_stream(self.file.path), source.encoding) as text:
+        with io.TextIOWrapper(self._unpacked(), source.encoding) as text:
             lines = list(islice(iter(lambda: text.readline(1 << 22), ""), TITLE_ROWS))
         if not lines:
             raise UnfinishedError("the file is empty")
@@ -46,7 +48,14 @@ class TextReader(Reader):
         elif len(first) == len(self.header) - 1 and not self.header[-1].strip():
             self.header = self.header[:-1]
         self.dialect = replace(self.dialect, has_semicolons=self._separator == ";")
-        self.cells = self.file.size if self.file.path.suffix == ".gz" else self.file.size // 6
+        self.cells = self.file.size if self._compression else self.file.size // 6
+
+    @property
+    def _compression(self) -> str | None:
+        return _COMPRESSIONS.get(self.file.source.rpartition(".")[2].lower())
+
+    def _unpacked(self) -> pa.NativeFile:
+        return pa.input_stream(self.file.open(), self._compression)
 
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
         ragged: list[str] = []
@@ -60,7 +69,7 @@ class TextReader(Reader):
         wanted, encoding = [names[place] for place in places], self.dialect.source.encoding
         try:
             batches = pyarrow.csv.open_csv(
-                self.file.path,
+                self._unpacked(),
                 pyarrow.csv.ReadOptions(
                     column_names=names,
                     skip_rows=self._skip,
@@ -102,6 +111,6 @@ class TextReader(Reader):
                 raise UnfitError(f"the quote before {cell[:30]!r} is never closed")
 
     def _ends_within_a_row(self) -> bool:
-        with self.file.path.open("rb") as stream:
+        with self.file.open() as stream:
             stream.seek(-1, io.SEEK_END)
-            return self.file.path.suffix != ".gz" and stream.read() not in b"\r\n\0"
+            return not self._compression and stream.read() not in b"\r\n\0"

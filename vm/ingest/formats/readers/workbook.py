@@ -14,14 +14,14 @@ from vm.ingest.formats.readers.base import TITLE_ROWS, Reader, header_score
 
 class WorkbookReader(Reader):
     def _open(self, expected: set[str]) -> None:
-        if self.file.path.suffix.lower() != ".xls":
+        if not self.file.source.lower().endswith(".xls"):
             try:
-                with zipfile.ZipFile(self.file.path) as archive:
+                with self.file.open() as stream, zipfile.ZipFile(stream) as archive:
                     self._check_size(sum(part.file_size for part in archive.infolist()), "workbook_gb")
             except zipfile.BadZipFile as error:
                 raise UnfinishedError("the workbook is cut short, or has a password") from error
         key, wanted = self.dialect.key("sheet"), self.dialect.source.sheet
-        with CalamineWorkbook.from_path(self.file.path) as book:
+        with self.file.open() as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = [name for name in book.sheet_names if wanted is None or fold(name) == fold(wanted)]
             if not names:
                 raise UnfitError(f"no sheet {wanted!r} ({key}). Its sheets are {some(book.sheet_names)}")
@@ -41,7 +41,7 @@ class WorkbookReader(Reader):
         self.cells = self.file.size
 
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
-        with CalamineWorkbook.from_path(self.file.path) as book:
+        with self.file.open() as stream, CalamineWorkbook.from_filelike(stream) as book:
             rows = _sheet_rows(book, self._sheet)[self._skip + 1 :]
         yield pa.table({str(place): self._column([row[place] for row in rows]) for place in places})
 
