@@ -81,7 +81,7 @@ def test_a_broken_sensor_flags_its_wafer_and_leaves_the_neighbours(set_up, tmp_p
         results.append(export.estimates(config))
     clean, other = results
     assert other.loc[row, "trust"] == "low"
-    assert "outside experience: head_pressure_kpa" in other.loc[row, "reason"]
+    assert "tool fault: head_pressure_kpa" in other.loc[row, "reason"]
     moved = (other["estimate"] - clean["estimate"]).abs()
     assert moved[row] < 3 * FAB.noise_nm
     assert moved.drop(row).max() < 0.15 * FAB.noise_nm

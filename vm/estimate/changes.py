@@ -1,20 +1,18 @@
 """Breaks in a tool's behaviour: logged maintenance, reset wear counters and lasting shifts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from vm.estimate.fitting import Fitted, sensors_of
 from vm.learn.arrays import Floats, Ints
-from vm.learn.chain import Chain
-from vm.learn.wafers import Wafers
-from vm.learn.wear import is_reset
 from vm.schemas.names import SEPARATOR
 
 # The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.
 _SLACK, _ALARM, _CAP = 0.5, 4.5, 3.5
-_BENEFIT_OF_DOUBT = 20  # errors
+_PRIOR_ERRORS = 20  # the model's std counts as much as this many errors
+_MEDIAN_SIZE = 0.6745  # of a standard normal error
 
 
 class Change(NamedTuple):
@@ -39,32 +37,34 @@ def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
     return sorted(found)
 
 
-def counter_resets(runs: pd.DataFrame, wafers: Wafers, fitted: Fitted, known: list[Change]) -> list[Change]:
-    """Those that are no `known` change. Only long-lived parts count: the others go as a matter of course."""
-    counters = fitted.model.semi_supervised.preparation.counters
-    resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X))) & counters.is_long_lived
-    names = sensors_of(fitted.columns)[counters.columns]
-    tools, starts, noted = runs["tool"], runs["started_at"], {(own.tool, own.happened_at) for own in known}
-    found = [Change("counter-reset", tools.iloc[i], names[c], starts.iloc[i]) for i, c in np.argwhere(resets)]
+def counter_resets(runs: pd.DataFrame, is_reset: pd.DataFrame, known: list[Change]) -> list[Change]:
+    """Those that are no `known` change. `is_reset` has a row for each run and a column for each counter."""
+    noted = {(change.tool, change.happened_at) for change in known}
+    found = [
+        Change(
+            "counter-reset", runs["tool"].iloc[row], is_reset.columns[column], runs["started_at"].iloc[row]
+        )
+        for row, column in np.argwhere(is_reset.to_numpy())
+    ]
     return [reset for reset in found if (reset.tool, reset.happened_at) not in noted]
 
 
-def shifts(runs: pd.DataFrame, surprises: Floats, target: str, known: pd.DataFrame) -> list[Change]:
-    """Chart each tool's `surprises`: the standardised errors of first estimates, NaN for other runs.
+def shifts(runs: pd.DataFrame, residuals: Floats, target: str, known: pd.DataFrame) -> list[Change]:
+    """Chart each tool's `residuals`: the standardised errors of first estimates, NaN for other runs.
 
     `known` holds the target's earlier shifts.
     """
     found = []
-    charted = runs[~np.isnan(surprises)]
+    charted = runs[~np.isnan(residuals)]
     # A model that always errs more than it expects has not shifted. It takes many errors to show that.
-    sizes = 1.4826 * np.abs(surprises[charted.index])
-    scale = max(1.0, float(np.median(np.concatenate([sizes, np.ones(_BENEFIT_OF_DOUBT)]))))
-    for tool, own in charted.groupby("tool"):
+    sizes = np.abs(residuals[charted.index]) / _MEDIAN_SIZE
+    scale = max(1.0, float(np.median(np.concatenate([sizes, np.ones(_PRIOR_ERRORS)]))))
+    for tool, started in charted.groupby("tool")["started_at"]:
         # Estimates made before a shift was noticed still show it.
         noticed = known.loc[known["tool"] == tool, "noticed_at"]
-        rows = own.index[own["started_at"] > noticed.max()] if len(noticed) else own.index
-        if (onset := cusum_onset(surprises[rows] / scale)) is not None:
-            found.append(Change("shift", tool, target, runs["started_at"].iloc[rows[onset]]))
+        rows = started.index[started > noticed.max()] if len(noticed) else started.index
+        if (onset := cusum_onset(residuals[rows] / scale)) is not None:
+            found.append(Change("shift", tool, target, started[rows[onset]]))
     return found
 
 
@@ -79,7 +79,7 @@ def cusum_onset(errors: Floats) -> int | None:
     return None
 
 
-def eras(runs: pd.DataFrame, changes: list[Change]) -> Ints:
+def eras(runs: pd.DataFrame, changes: Sequence[Change]) -> Ints:
     """For each run, the position in `changes` of the last one on its tool; -1 before the first."""
     era, by_tool = np.full(len(runs), -1), runs.groupby("tool").indices
     for number in sorted(range(len(changes)), key=lambda number: changes[number].happened_at):

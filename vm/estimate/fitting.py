@@ -13,8 +13,10 @@ from vm.config import Config
 from vm.errors import ConfigError
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
+from vm.learn.chain import Chain
 from vm.learn.model import PARTS, Answer, Model
 from vm.learn.wafers import Columns, Wafers, code
+from vm.learn.wear import is_reset
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
 from vm.store import Store
@@ -96,6 +98,13 @@ class Fitted:
             "drivers": json.dumps(shares[shares > 0].round(3).to_dict()),
             "settings": self.settings,
         }
+
+    def is_reset(self, wafers: Wafers) -> pd.DataFrame:
+        """A column for each long-lived wear counter. The other parts go as a matter of course."""
+        counters = self.model.semi_supervised.preparation.counters
+        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
+        names = sensors_of(self.columns)[counters.columns]
+        return pd.DataFrame(resets, columns=names).loc[:, counters.is_long_lived]
 
     def by_sensor(self, effects: Floats) -> pd.DataFrame:
         """Sum the effects of each sensor's features."""

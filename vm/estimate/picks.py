@@ -1,36 +1,118 @@
 """Which wafers to measure next."""
 
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
 
-from vm.learn.arrays import Floats, Ints
+from vm.estimate.trust.levels import SensorLevels
+from vm.history.sampling import blind_spots, is_first_of_lot
+from vm.history.window import Window
+from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.features.scaling import RobustScaler
 from vm.schemas.results import AT_RISK
 
 _TURNS = ("informative", "routine", "at risk", "informative")
+_CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
+_FRESH = pd.Timedelta(hours=12)  # an older wafer says less about those to come
+_PER_GAP = 5  # further candidates from each gap, which need not be fresh
+
+Gap = tuple[Mask, int]  # wafers that no measurement speaks for, and how many of them to pick
 
 
-def choose(doubt: Floats, risk: Floats, lottery: Ints, budget: int) -> list[tuple[int, str]]:
+def propose(
+    window: Window,
+    screened: pd.DataFrame,
+    asked: Ints,
+    budget: int,
+    horizon: timedelta,
+    *,
+    covariance: Callable[[Ints], Floats] | None = None,
+    risk: Floats | None = None,
+) -> list[tuple[int, str]]:
+    """Rank up to `budget` of the asked runs, each with the kind of pick. Without a model, a starter set.
+
+    `covariance` gives the model's posterior covariance among some runs, and `risk` is each asked run's
+    probability of being out of spec.
+    """
+    if not budget:
+        return []
+    runs = window.runs
+    age = (runs["started_at"].iloc[-1] - runs["started_at"]).to_numpy()
+    is_measured = np.isin(runs.index, screened["row"])
+    is_at_hand = np.isin(runs.index, asked) & ~is_measured & (age <= horizon)
+    gaps = [(spot.is_within, spot.wanted) for spot in blind_spots(runs, is_measured)]
+    if covariance is None:
+        gaps = _starter_gaps(window, is_measured)
+    gaps.sort(key=lambda gap: -gap[0].sum())
+
+    fresh = max(int(np.count_nonzero(is_at_hand & (age <= _FRESH))), budget)
+    newest = np.flatnonzero(is_at_hand)[-min(fresh, _CANDIDATES) :]
+    in_gaps = [np.flatnonzero(is_at_hand & is_within)[-_PER_GAP:] for is_within, _ in gaps[:budget]]
+    rows = np.unique(np.concatenate([newest, *in_gaps]))
+    if not len(rows):
+        return []
+    picks = choose(
+        covariance(rows) if covariance else _prior_covariance(window, rows),
+        np.zeros(len(rows)) if risk is None else pd.Series(risk, asked)[rows].fillna(0).to_numpy(),
+        pd.util.hash_array(runs["key"].iloc[rows].to_numpy(object)).view(np.intp),
+        budget,
+        [(is_within[rows], wanted) for is_within, wanted in gaps],
+    )
+    return [(int(rows[pick]), why if covariance else "starter") for pick, why in picks]
+
+
+def choose(
+    covariance: Floats, risk: Floats, lottery: Ints, budget: int, gaps: Sequence[Gap] = ()
+) -> list[tuple[int, str]]:
     """Rank up to `budget` candidates, so that any first N of them are a sound plan for N.
 
-    `doubt` is the covariance of their unknown measurements. An informative pick is the one that removes
-    most variance from the others. A routine pick has the lowest `lottery` number, which knows nothing of
-    the wafer, so errors on routine picks are unbiased. A turn with no wafer at risk is informative.
+    Blind spots come first. An informative pick is the one that removes most variance from the others. A
+    routine pick has the lowest `lottery` number, which knows nothing of the wafer, so errors on routine
+    picks are unbiased. A turn with no wafer at risk is informative.
     """
-    doubt, picks = doubt.copy(), list[tuple[int, str]]()
-    is_open = np.ones(len(risk), dtype=bool)
+    covariance, picks = covariance.copy(), list[tuple[int, str]]()
+    is_open, turns = np.ones(len(risk), dtype=bool), cycle(_TURNS)
     routine = np.argsort(lottery)[: (budget + 2) // len(_TURNS)].tolist()
     is_open[routine] = False  # set aside first, or the other picks would skew them
-    for _, turn in zip(range(min(budget, len(risk))), cycle(_TURNS), strict=False):
-        if routine and (turn == "routine" or not is_open.any()):
+
+    def most_informative(is_eligible: Mask) -> int:
+        variance = np.maximum(np.diag(covariance), 1e-300)
+        removed = np.einsum("ij,ij->j", covariance, covariance) / variance - variance
+        return int(np.where(is_eligible, removed, -np.inf).argmax())
+
+    is_picked = np.zeros(len(risk), dtype=bool)
+    while len(picks) < min(budget, len(risk)):
+        unmet = (within & ~is_picked for within, wanted in gaps if (within & is_picked).sum() < wanted)
+        if (gap := next(filter(np.any, unmet), None)) is not None:
+            pick, why = most_informative(gap & is_open if (gap & is_open).any() else gap), "blind spot"
+            routine = [other for other in routine if other != pick]
+        elif ((turn := next(turns)) == "routine" or not is_open.any()) and routine:
             pick, why = routine.pop(0), "routine"
         elif turn == "at risk" and (risk[is_open] >= AT_RISK).any():
             pick, why = int(np.where(is_open, risk, -1).argmax()), turn
         else:
-            own = np.maximum(np.diag(doubt), 1e-300)
-            gain = np.einsum("ij,ij->j", doubt, doubt) / own - own
-            pick, why = int(np.where(is_open, gain, -np.inf).argmax()), "informative"
+            pick, why = most_informative(is_open), "informative"
         picks.append((pick, why))
-        is_open[pick] = False
-        doubt -= np.outer(doubt[pick], doubt[pick] / max(doubt[pick, pick], 1e-300))
+        is_open[pick], is_picked[pick] = False, True
+        covariance -= np.outer(covariance[pick], covariance[pick] / max(covariance[pick, pick], 1e-300))
     return picks
+
+
+def _starter_gaps(window: Window, is_measured: Mask) -> list[Gap]:
+    """Every regime, and both places in a lot, that has no measurement yet."""
+    is_first = is_first_of_lot(window.runs)
+    kinds = [*(window.regime == regime for regime in np.unique(window.regime)), is_first, ~is_first]
+    return [(is_within, 1) for is_within in kinds if not is_within[is_measured].any()]
+
+
+def _prior_covariance(window: Window, rows: Ints) -> Floats:
+    """Before any model, wafers of a regime are alike as far as their sensors and their times are."""
+    levels, regime = SensorLevels.of(window).values[rows], window.regime[rows]
+    z = np.nan_to_num(RobustScaler.fit(levels, regime).transform(levels, regime)).clip(-3, 3)
+    place = np.linspace(0, 4, len(rows))[:, None]
+    alike = np.exp(-cdist(z, z, "sqeuclidean") / max(z.shape[1], 1)) + np.exp(-cdist(place, place))
+    return np.asarray((regime[:, None] == regime) * alike + 0.5 * np.eye(len(rows)))

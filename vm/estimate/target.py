@@ -1,6 +1,5 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,17 +12,16 @@ from vm.estimate.challengers import served_instead
 from vm.estimate.fallback import fallback
 from vm.estimate.fitting import Fitted, as_wafers
 from vm.estimate.intervals import RECENT, Calibration
-from vm.estimate.picks import choose
+from vm.estimate.picks import propose
 from vm.estimate.screening import screen, usable_values
-from vm.estimate.trust import Trust
+from vm.estimate.trust import judge
+from vm.estimate.trust.flags import TrustFlag
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.model import FEWEST_MEASUREMENTS, Answer
-from vm.learn.wafers import Wafers, code
+from vm.learn.wafers import Wafers
 from vm.schemas.results import CHANGES
 
-_CANDIDATES = 200  # the newest unmeasured runs; older wafers have left the area
-_FRESH = pd.Timedelta(hours=12)  # an older wafer says less about those to come
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
 
 
@@ -54,9 +52,12 @@ class Result:
 def estimate_target(task: Task) -> Result:
     config, window, runs = task.config, task.window, task.window.runs
     screened = screen(window, task.target)
-    y, was_measured = usable_values(screened, len(runs)), np.isin(task.asked, screened["row"])
+    y, horizon = usable_values(screened, len(runs)), config.model.horizon
     if np.count_nonzero(~np.isnan(y)) < FEWEST_MEASUREMENTS or not window.columns:
-        return Result(fallback(window, y, task.asked).assign(was_measured=was_measured), screened)
+        estimates, flags = fallback(window, y, task.asked)
+        estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags))
+        picks = propose(window, screened, task.asked, task.budget, horizon)
+        return Result(estimates, screened, picks=picks)
 
     forecasts = task.forecasts.reindex(runs["run_id"])
     surprises = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
@@ -72,9 +73,17 @@ def estimate_target(task: Task) -> Result:
 
     answer = answer._replace(estimate=served_instead(config.model.method, fitted, wafers, y, rows, answer))
     asked, held_out, _ = (answer.of(np.searchsorted(rows, own)) for own in groups)
-    trust = Trust(fitted, runs, wafers, ~np.isnan(y), changes, forecasts["spread"].to_numpy())
-    estimates = _estimates(task, trust, asked, held_out, y, surprises).assign(was_measured=was_measured)
-    picks = _picks(task, estimates, lambda own: doubt(np.searchsorted(rows, own)))
+    estimates, flags = _estimates(task, fitted, wafers, asked, held_out, y, surprises)
+    estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags, changes))
+    picks = propose(
+        window,
+        screened,
+        task.asked,
+        task.budget,
+        horizon,
+        covariance=lambda candidates: doubt(np.searchsorted(rows, candidates)),
+        risk=estimates["out_of_spec"].to_numpy(),
+    )
     return Result(estimates, screened, fitted, record, changes, picks)
 
 
@@ -90,13 +99,14 @@ def _up_to_date(task: Task, y: Floats, surprises: Floats) -> tuple[Fitted, Wafer
     if fitted is None or new_shifts or fitted.is_due(task.config, wafers, y, task.cutoff):
         fitted = Fitted.learn(task.config, window, task.target, y, task.cutoff, era)
     wafers = replace(wafers, X=window.matrix(fitted.columns))
-    return fitted, wafers, changes + breaks.counter_resets(runs, wafers, fitted, changes)
+    return fitted, wafers, changes + breaks.counter_resets(runs, fitted.is_reset(wafers), changes)
 
 
 def _estimates(
-    task: Task, trust: Trust, asked: Answer, held_out: Answer, y: Floats, surprises: Floats
-) -> pd.DataFrame:
-    fitted, wafers, settings = trust.fitted, trust.wafers, task.config.model
+    task: Task, fitted: Fitted, wafers: Wafers, asked: Answer, held_out: Answer, y: Floats, surprises: Floats
+) -> tuple[pd.DataFrame, list[TrustFlag]]:
+    """The model's columns, and its reasons for low trust."""
+    settings = task.config.model
     measured = np.flatnonzero(~np.isnan(y))
     # A first estimate's error is the truest there is, unless it stems from a much younger model.
     is_forecast = ~np.isnan(surprises[measured]) & (np.arange(len(measured)) >= len(measured) / 2)
@@ -106,11 +116,12 @@ def _estimates(
     widened = calibration.widened(asked.spread, wafers.regime[task.asked])
     stretch = calibration.stretch(settings.coverage)
 
-    reasons, spec = trust.reasons(task.asked, asked, held_out), task.config.specs.get(task.target)
+    flags = [TrustFlag(asked.is_excursion, "an excursion, whose size is extrapolated")]
+    spec = task.config.specs.get(task.target)
     if np.isnan(stretch):
         lack = f"too few measurements ({len(measured)}) for a {settings.coverage:.0%} interval"
-        reasons, spec = ["; ".join(filter(None, [lack, reason])) for reason in reasons], None
-    return pd.DataFrame(
+        flags, spec = [TrustFlag(np.ones(len(task.asked), dtype=bool), lack), *flags], None
+    estimates = pd.DataFrame(
         {
             "estimate": asked.estimate,
             "baseline": asked.baseline,
@@ -119,12 +130,11 @@ def _estimates(
             "upper": asked.estimate + stretch * widened,
             "spread": asked.spread,
             "out_of_spec": calibration.out_of_spec(asked.estimate, widened, spec) if spec else np.nan,
-            "trust": ["low" if reason else "ok" for reason in reasons],
-            "reason": reasons,
             "drivers": _drivers(fitted.by_sensor(asked.effects)),
             "model": fitted.name,
         }
     )
+    return estimates, flags
 
 
 def _drivers(effects: pd.DataFrame) -> list[str]:
@@ -134,16 +144,3 @@ def _drivers(effects: pd.DataFrame) -> list[str]:
         ", ".join(f"{name} {effect:+.2g}" for name, effect in zip(own, sizes, strict=True) if effect)
         for own, sizes in zip(names[top].tolist(), np.take_along_axis(values, top, 1).tolist(), strict=True)
     ]
-
-
-def _picks(task: Task, estimates: pd.DataFrame, doubt: Callable[[Ints], Floats]) -> list[tuple[int, str]]:
-    started = task.window.runs["started_at"]
-    age = (started.iloc[-1] - started.iloc[task.asked]).to_numpy()
-    candidates = np.flatnonzero(~estimates["was_measured"] & (age <= task.config.model.horizon))
-    fresh = max(int(np.count_nonzero(age[candidates] <= _FRESH)), task.budget)
-    candidates = candidates[-min(fresh, _CANDIDATES) :]
-    if not task.budget or not len(candidates):
-        return []
-    rows, risk = task.asked[candidates], estimates["out_of_spec"].fillna(0).to_numpy()[candidates]
-    lottery = code(task.window.runs["key"].iloc[rows])
-    return [(int(rows[pick]), why) for pick, why in choose(doubt(rows), risk, lottery, task.budget)]

@@ -35,3 +35,8 @@ class Feature(NamedTuple):
     @property
     def name(self) -> str:
         return "|".join(self)
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is the sensor's level in a step: its mean, or a summary file's value."""
+        return self.statistic in ("mean", "value")

@@ -3,6 +3,7 @@
 from vm.schemas.table import TIME, Column, Table
 
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
+GAUGE_CHANGE = "Another unit or gauge"  # begins the reason of each measurement that is set aside for it
 _CHANGE_WORDS = {
     "maintenance": "maintenance",
     "counter-reset": "{} was reset",
@@ -31,7 +32,7 @@ _ESTIMATE = {
     "spread": Column("float64", "The model's own standard deviation, before calibration.", nullable=True),
     "out_of_spec": Column("float64", "The probability of lying outside the spec limits.", nullable=True),
     "trust": Column("str", "How far the estimate can be relied on.", one_of=("ok", "low", "none")),
-    "reason": Column("str", "Why the trust is not ok."),
+    "reason": Column("str", "Why the trust is not ok, and any fault that the sensors show."),
     "drivers": Column("str", "The sensors that moved this estimate most, and by about how much."),
     "was_measured": Column("bool", "Whether the run's measurement was known when the row was made."),
     "known_at": Column(TIME, "The cut-off."),
@@ -110,7 +111,9 @@ PICKS = Table(
         "key": Column("str", "The values of the key columns."),
         "tool": Column("str", "The tool."),
         "processed_at": Column(TIME, "The run's last sample."),
-        "why": Column("str", "The kind of pick.", one_of=("routine", "at risk", "informative")),
+        "why": Column(
+            "str", "The kind of pick.", one_of=("routine", "at risk", "informative", "blind spot", "starter")
+        ),
         "rank": Column("int64", "From 1. The first N of a list serve a budget of N."),
         "known_at": Column(TIME, "The cut-off."),
     },

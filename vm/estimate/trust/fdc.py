@@ -1,0 +1,95 @@
+"""Fault detection (FDC) from the sensors alone: each level's robust z-score against the tool's recent state.
+
+The state is a running median. It follows drift and a lasting step, but not a fault that is over within
+half its width.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from vm.estimate.trust.levels import SensorLevels, difference
+from vm.learn.arrays import Floats
+from vm.learn.features.scaling import RobustScaler, quantiles
+
+_WIDTHS = (21, 61)  # runs; the first follows drift closely, and the second outlasts a whole faulty lot
+_FEWEST_RUNS = 15  # in a regime, for it to have a state
+_TRIMMED = 8.0  # median deviations; further ones are faults, of which a short history may hold many
+_LIMIT = 5.5  # standard deviations
+_ABOVE_TYPICAL = 1.75, 10.0  # bounds on the limit, in multiples of the median run's worst z-score
+_ROUTINE_RUNS, _ROUTINE_SHARE = 60, 0.01  # together: what happens this often is the tool's habit
+
+
+class Deviations(NamedTuple):
+    """Each level minus the median of other runs in its regime. Near an end, those are the nearest runs."""
+
+    around: Floats  # from the runs on both sides
+    before: Floats  # from the runs before, as when the run was the newest
+    after: Floats
+
+    @classmethod
+    def of(cls, levels: SensorLevels, width: int) -> Self:
+        """Nothing but a regime's last `width` runs bears on its newest."""
+        deviations = np.full((3, *levels.values.shape), np.nan)
+        for rows in levels.regimes:
+            if (count := len(rows)) >= _FEWEST_RUNS:
+                half, values = min(width, count - 1) // 2, levels.values[rows]
+                # One long line is filtered many times faster than a table; its seams are never used.
+                line = np.nan_to_num(levels.filled[rows]).T.ravel()
+                medians = median_filter(line, 2 * half + 1).reshape(-1, count).T
+                for side, shift in enumerate((0, -half - 1, half + 1)):
+                    state = medians[(np.arange(count) + shift).clip(half, count - 1 - half)]
+                    deviations[side, rows] = difference(values, state)
+        return cls(*deviations)
+
+
+@dataclass(frozen=True)
+class ControlChart:
+    """The deviations at which a level is out of control."""
+
+    width: int
+    limits: Floats  # (regimes, columns); infinite where a column is not charted
+
+    @classmethod
+    def fit(cls, levels: SensorLevels, deviations: Deviations, width: int) -> Self:
+        # A lasting step inflates only one side's deviation, and a tie says nothing of the size of a move.
+        _, before, after = deviations
+        noise = np.where(np.abs(before) < np.abs(after), before, after)
+        noise[noise == 0] = np.nan
+        for rows in levels.regimes:
+            size = np.abs(noise[rows])
+            noise[rows] = np.where(size > _TRIMMED * quantiles(size, np.array([0.5])), np.nan, noise[rows])
+        scales = RobustScaler.fit(np.vstack([noise, -noise]), np.tile(levels.regime, 2)).scales
+        scales = np.where((scales > 0) & ~levels.is_counter, scales, np.inf)
+
+        # Real sensors have heavy tails, and the worst of thousands is always far out.
+        z = np.nan_to_num(np.abs(before) / scales[levels.regime])[~np.isnan(before).all(axis=1)]
+        if not z.size:
+            return cls(width, scales * np.inf)
+        leeway = np.maximum(2 * _routine(z) / _LIMIT, 1)
+        worst = (z / leeway).max(axis=1)
+        limit = max(_LIMIT, np.clip(_routine(worst), *np.median(worst) * np.array(_ABOVE_TYPICAL)))
+        return cls(width, limit * leeway * scales)
+
+    def severity(self, deviations: Deviations, levels: SensorLevels) -> Floats:
+        """As a multiple of the limit. Later runs may show that a fault was a new state, but accuse no run."""
+        size = np.minimum(np.abs(deviations.around), np.abs(deviations.before))
+        return np.asarray(np.nan_to_num(size / self.limits[levels.regime]))
+
+
+def fault_severity(levels: SensorLevels) -> Floats:
+    """For each run and column, the highest severity on any chart. From 1 it is a fault."""
+    severity = np.zeros(levels.values.shape)
+    for width in _WIDTHS:
+        deviations = Deviations.of(levels, width)
+        chart = ControlChart.fit(levels, deviations, width)
+        np.maximum(severity, chart.severity(deviations, levels), out=severity)
+    return severity
+
+
+def _routine(z: Floats) -> Floats:
+    """The size that so many runs reach that it is no exception. In a short history, the median."""
+    rank = min(_ROUTINE_RUNS + int(_ROUTINE_SHARE * len(z)), (len(z) + 1) // 2)
+    return np.asarray(np.partition(z, -rank, axis=0)[-rank])

@@ -1,0 +1,105 @@
+"""How a fab samples: whom its measurements leave out, and where they have stopped.
+
+`runs` is always a window's: in process order, indexed from 0, and with `tool`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from vm.learn.arrays import Floats, Ints, Mask
+from vm.schemas.names import shown
+
+_PAUSE = 6  # times a tool's median gap between runs; without a lot column, a longer wait begins a lot
+_FEWEST_LOTS = 3  # for their first wafers to be a kind
+_FEWEST_LATER = 3  # measured wafers from within lots, for their errors to be known
+_MOSTLY = 0.8
+_OVERDUE, _SHORTEST_OVERDUE = 2, 50  # times a long wait for a measurement; and runs
+
+
+class BlindSpot(NamedTuple):
+    """Wafers of a kind that is not measured, so that no held-out error speaks for them."""
+
+    wafers: str  # which they are, in words
+    reason: str  # as each of them is marked
+    is_within: Mask
+    wanted: int = 1  # the measurements that would close it
+
+    def __str__(self) -> str:
+        return f"{self.wafers} ({self.is_within.sum():,} of {len(self.is_within):,} runs)"
+
+
+def blind_spots(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]:
+    """Each tool and context that is never measured, and the places in a lot that are not."""
+    if not is_measured.any():
+        return []
+    return [*_unmeasured_regimes(runs, is_measured), *_unmeasured_places(runs, is_measured)]
+
+
+def is_first_of_lot(runs: pd.DataFrame) -> Mask:
+    """Whether each run is the first of its lot on its tool, which it finds cold or set up for another."""
+    gaps = runs.groupby("tool")["started_at"].diff().dt.total_seconds()
+    follows_pause = gaps > _PAUSE * gaps.where(gaps > 0).groupby(runs["tool"]).transform("median")
+    # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
+    follows_pause |= gaps.isna() & follows_pause.groupby(runs["tool"]).transform("any")
+    return np.asarray(np.where(runs["lot"] == "", follows_pause, ~runs.duplicated(["tool", "lot"])))
+
+
+def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
+    """Whether each run is much further from a measurement than its tool's habit would have it.
+
+    `measurements` has each one's `row` and `available_at`. The time until a result arrives is no lapse.
+    """
+    overdue, started = np.zeros(len(runs), dtype=bool), runs["started_at"]
+    measured = measurements["row"].to_numpy()
+    arrived = started.searchsorted(measurements["available_at"].fillna(started.iloc[0]), "right") - 1
+    for rows in runs.groupby("tool").indices.values():
+        if (is_here := np.isin(measured, rows)).any():
+            places = np.searchsorted(rows, measured[is_here])
+            arrivals = np.maximum(np.searchsorted(rows, arrived[is_here], "right") - 1, places)
+            limit = max(_OVERDUE * _long_wait(places), _OVERDUE * _long_wait(arrivals), _SHORTEST_OVERDUE)
+            overdue[rows] = _distances(np.union1d(places, arrivals), len(rows)) > limit
+    return overdue
+
+
+def _unmeasured_regimes(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]:
+    """A tool or a context that is never measured is named as a whole, before any pair of the two."""
+    spots, is_named = [], np.zeros(len(runs), dtype=bool)
+    for columns in (["tool"], ["context"], ["tool", "context"]):
+        groups = runs.groupby(columns).ngroup().to_numpy()
+        for group in np.setdiff1d(groups[~is_named], groups[is_measured]):
+            is_within = (groups == group) & ~is_named
+            labels = runs[columns].iloc[is_within.argmax()]
+            name = " with ".join(f"{column} {shown(label) or '(blank)'}" for column, label in labels.items())
+            spots.append(BlindSpot(name, f"no measurement from this {' and '.join(columns)}", is_within))
+            is_named |= is_within
+    return spots
+
+
+def _unmeasured_places(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]:
+    """Of the slots, only the first is a kind apart. Fixed slots in mid-lot stand for all the others."""
+    is_first = is_first_of_lot(runs)
+    if is_first.sum() < _FEWEST_LOTS or is_first.mean() > _MOSTLY:
+        return []
+    where = "of a lot" if (runs["lot"] != "").any() else "after a pause"
+    later = int(np.count_nonzero(is_measured & ~is_first))
+    if not is_first[is_measured].any():
+        return [BlindSpot(f"the first wafer {where}", f"no first wafer {where} is measured", is_first)]
+    if later < _FEWEST_LATER and is_first[is_measured].mean() >= _MOSTLY:
+        reason = f"{'hardly any but' if later else 'only'} first wafers {where} are measured"
+        return [BlindSpot(f"all but the first wafer {where}", reason, ~is_first, _FEWEST_LATER - later)]
+    return []
+
+
+def _long_wait(places: Ints) -> int:
+    """The second longest, so that one lapse does not pass for the habit."""
+    waits = np.sort(np.diff(np.unique(places)))
+    return int(waits[-2:][0]) if len(waits) else int(places.max())
+
+
+def _distances(places: Ints, count: int) -> Floats:
+    """From each of `count` positions to the nearest of the ascending `places`."""
+    here, bounded = np.arange(count), np.concatenate([[-np.inf], places, [np.inf]])
+    after = np.searchsorted(bounded, here)
+    return np.asarray(np.minimum(bounded[after] - here, here - bounded[after - 1]))
