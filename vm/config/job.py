@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from vm.config.fields import Duration, Limits, Names, Section, Zone
@@ -47,6 +47,12 @@ class Config(Inputs):
     model: ModelSettings = ModelSettings()
     schedule: Schedule = Schedule()
     dask: Dask | None = None
+    _file: Path | None = PrivateAttr(default=None)
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it was read from."""
+        return self._file
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -62,13 +68,15 @@ def load_config(path: Path | str) -> Config:
     path = Path(path)
     try:
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(entries, context={"folder": path.resolve().parent})
+        config = Config.model_validate(entries, context={"folder": path.resolve().parent})
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. `vm init FILE...` writes a config.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from error
     except ValidationError as error:
         raise ConfigError("\n".join(f"{path}: {_explain(fault)}" for fault in error.errors())) from error
+    config._file = path.resolve()
+    return config
 
 
 def _explain(fault: ErrorDetails) -> str:

@@ -99,6 +99,7 @@ class Measured(Readings):
     min_sites: int = Field(default=1, ge=1)
     spread: Names = ()
     range: Names = ()
+    max_delay: Duration = timedelta(days=30)
 
     @property
     def names(self) -> tuple[str, ...]:
