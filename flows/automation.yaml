@@ -10,6 +10,8 @@ trigger:
     prefect.resource.id: vm.step.*  # or one step: vm.step.cmp
   expect:
     - vm.stale-feed
+    - vm.measurements-stopped
+    - vm.gauge-change
     - vm.quarantine-jump
     - vm.worse-than-baseline
     - vm.shift

@@ -20,7 +20,8 @@ def fab_config(tmp_path_factory):
     names = {"CMP1": "<img src=x>", "CMP2": "</script>%{x}", "R1": "<b>온도</b>", "R2": "&amp;"}
     summary = fab.summary.replace(names).rename(columns={"platen_speed_rpm": "<i>P[mTorr]</i>"})
     fab = replace(fab, summary=summary, traces=summary, maintenance=fab.maintenance.replace(names))
-    path = fab.write(tmp_path_factory.mktemp("fab"), layout="summary")
+    late = fab.metrology.assign(measured_at=fab.metrology["measured_at"] + timedelta(hours=12))
+    path = replace(fab, metrology=late).write(tmp_path_factory.mktemp("fab"), layout="summary")
     jobs.backfill(load_config(path), every=timedelta(days=1))
     jobs.run(load_config(path))
     return path

@@ -8,23 +8,27 @@ from scipy import stats
 from vm.config.job import Limits
 from vm.report import accuracy, attention
 from vm.report.verdict import verdict_of
-from vm.results.comparison import Comparison, Gain
-
-WIN, LOSS = Gain(50, 8, 10, 0.1, 0.3), Gain(50, 13, 10, -0.5, -0.1)
+from vm.results.comparison import Comparison
+from vm.results.evidence import Evidence
 
 
 @pytest.mark.parametrize(
-    ("live", "headline", "words"),
+    ("squares", "headline", "words"),
     [
-        (None, "Better than the baseline", "20% lower"),
-        (LOSS, "Worse than the baseline", "30% higher"),
-        (Gain(50, 9, 10, -0.1, 0.3), "No clear difference from the baseline", "10% higher to 30% lower"),
-        (Gain(3, 1, 10, np.nan, np.nan), "Too early to tell", "too few"),
-        (Gain(50, 10, 10, 0, 0), "The same as the baseline", "added nothing"),
+        ([0.8] * 50, "Better than the baseline", "20% lower"),
+        ([1.3] * 50, "Worse than the baseline", "30% higher"),
+        (
+            [0] * 25 + [1.9] * 25,
+            "No clear difference from the baseline",
+            "5% lower than the baseline's, which may be",
+        ),
+        ([0.1] * 3, "Too early to tell", "too few"),
+        ([1] * 50, "The same as the baseline", "added nothing"),
     ],
 )
-def test_live_evidence_outranks_a_held_out_win(live, headline, words):
-    verdict = verdict_of(Comparison("t", pd.Series({"weights": "{}"}), WIN, live, 0.9))
+def test_the_headline_and_the_finding_agree(squares, headline, words):
+    rows = pd.DataFrame({"measured": 0.0, "estimate": np.sqrt(squares), "baseline": 1.0})
+    verdict = verdict_of(Comparison("t", pd.Series({"weights": "{}"}), Evidence("live", rows)))
     assert verdict.headline == headline
     assert words in verdict.finding
 

@@ -64,7 +64,7 @@ def test_the_verdict_gives_the_replayed_errors(page, live):
     errors = [np.sqrt(np.mean((live[name] - live["measured"]) ** 2)) for name in ("estimate", "baseline")]
     shown = page.locator(".verdict .bar b").all_inner_texts()
     assert [float(text) for text in shown] == pytest.approx(errors, abs=0.006)
-    assert f"replayed from history: {len(live)} wafers" in page.inner_text(".evidence")
+    assert f"replayed from history, {len(live)} wafers" in page.inner_text(".evidence")
 
 
 def test_the_counts_and_wafers_at_risk_are_those_of_the_export(page, latest, contents):
@@ -78,10 +78,10 @@ def test_the_counts_and_wafers_at_risk_are_those_of_the_export(page, latest, con
 
 
 def test_the_charts_hold_the_exported_numbers(page, latest, live):
-    own = latest[latest["tool"] == latest["tool"].mode()[0]]
+    busiest = latest[latest["tool"] == latest["tool"].mode()[0]]
     trend = page.locator("[data-chart=trend]").first
-    assert sorted(drawn(trend, "estimate")) == pytest.approx(sorted(own["estimate"]), abs=0.006)
-    assert drawn(trend, "measured") == pytest.approx(list(own["measured"].dropna()), abs=0.006)
+    assert sorted(drawn(trend, "estimate")) == pytest.approx(sorted(busiest["estimate"]), abs=0.006)
+    assert drawn(trend, "measured") == pytest.approx(list(busiest["measured"].dropna()), abs=0.006)
     biases = page.locator("[data-chart=biases]").evaluate("chart => chart.data.flatMap(t => t.x)")
     expected = (live["estimate"] - live["measured"]).groupby(live["tool"]).mean()
     assert sorted(biases) == pytest.approx(sorted(expected))
@@ -106,9 +106,9 @@ def test_idle_time_puts_the_wafers_at_their_times(page, latest):
     page.get_by_label("Show idle time").check()
     page.wait_for_selector("body[aria-busy=false]")
     times = drawn(page.locator("[data-chart=trend]").first, "estimate", "x")
-    own = latest[latest["tool"] == latest["tool"].mode()[0]]
+    busiest = latest[latest["tool"] == latest["tool"].mode()[0]]
     assert list(pd.to_datetime(sorted(times), unit="ms", utc=True)) == list(
-        own["processed_at"].dt.floor("ms")
+        busiest["processed_at"].dt.floor("ms")
     )
     assert page.faults == []
 
@@ -142,8 +142,12 @@ def test_a_long_trend_keeps_its_excursions_and_zooms_to_every_wafer(contents, op
 def test_further_targets_and_tools_are_drawn_when_asked_for(contents, open_page):
     first = contents.targets[0]
     rows = first.estimates.assign(tool=[f"T{i % 7}" for i in range(260)])
-    second = replace(first, estimates=rows, comparison=replace(first.comparison, target="<a>%{y}", live=None))
-    empty = replace(first, estimates=rows.iloc[:0], comparison=replace(first.comparison, live=None))
+    second = replace(
+        first, estimates=rows, comparison=replace(first.comparison, target="<a>%{y}", replays=[])
+    )
+    empty = replace(
+        first, estimates=rows.iloc[:0], comparison=replace(first.comparison, replays=[], held_out=None)
+    )
     page = open_page(render(replace(contents, targets=[empty, second])))
     assert (page.locator(".verdict").count(), page.locator(".point").count()) == (2, 0)
     page.get_by_role("button", name="<a>%{y}").click()
@@ -166,7 +170,7 @@ def test_a_fab_without_a_model_or_a_tool_column(tmp_path, open_page, measurement
     page = open_page((tmp_path / "out" / "page.html").read_text(encoding="utf-8"))
     assert page.inner_text(".verdict h2") == "No model yet"
     assert page.locator(".tile b").first.inner_text() == estimated
-    assert page.locator(".doubted tbody tr").count() == 30 - measurements
+    assert page.locator(".untrusted tbody tr").count() == 30 - measurements
     assert "no risks are known yet" in page.inner_text(".tiles")
     assert not {"nan", "nan%", "NaT", "None", "Tool"} & set(page.inner_text("body").split())
     assert page.faults == []

@@ -1,14 +1,26 @@
-import numpy as np
 import pandas as pd
+import pytest
 
-from vm.results.comparison import gain
+from vm.results.comparison import Comparison
+from vm.results.evidence import Evidence
 
 
-def test_the_verdict_needs_more_than_chance():
-    rng, truth = np.random.default_rng(0), pd.Series(np.zeros(200))
+@pytest.mark.parametrize(
+    ("live", "replayed", "held_out", "chosen"),
+    [
+        (1, 0, 66, "held-out"),
+        (1, 50, 66, "replayed"),
+        (29, 4, 500, "held-out"),
+        (30, 400, 500, "live"),
+        (12, 0, 20, "live"),
+        (6, 0, 12, "held-out"),
+        (3, 0, 3, "live"),
+    ],
+)
+def test_first_estimates_are_judged_on_once_they_are_enough(live, replayed, held_out, chosen):
+    def evidence(kind, count):
+        return Evidence(kind, pd.DataFrame(index=range(count)))
 
-    def verdict(ratio):
-        return gain(truth, truth + rng.normal(0, ratio, 200), truth + rng.normal(0, 1, 200)).verdict
-
-    assert (verdict(0.6), verdict(1.6)) == ("helps", "hurts")
-    assert [verdict(1) for _ in range(100)].count("no clear difference") >= 88
+    replays = [evidence("replayed", replayed)] if replayed else []
+    comparison = Comparison("t", None, evidence("live", live), replays, evidence("held-out", held_out))
+    assert comparison.evidence.kind == chosen

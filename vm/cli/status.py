@@ -12,41 +12,31 @@ from vm.cli.terminal import ConfigPath, console, print_table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from vm.results.status import Status
 
-def status(config: ConfigPath) -> None:
-    """Show freshness, counts, live error, alerts and the wafers to measure next."""
+
+def status(
+    configs: Annotated[
+        list[Path], typer.Argument(metavar="CONFIG...", help="The process steps' TOML files.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures and alerts as JSON.")] = False,
+) -> None:
+    """Show freshness, counts, the error to expect, blind spots, alerts and the wafers to measure next."""
+    import json
+
     import pandas as pd
 
     from vm.config import load_config
-    from vm.report import sentences
     from vm.results.estimates import open_store
     from vm.results.status import read_status
 
-    job, out = load_config(config), console()
-    found = read_status(job, open_store(job), pd.Timestamp.now("UTC"))
-    out.print(f"{job.name}: {found.runs:,} runs, {found.measured:,} measured", style="bold")
-    if found.newest_run_at and found.series.reached:
-        out.print(f"  newest run: {found.newest_run_at:%Y-%m-%d %H:%M} UTC")
-        out.print(f"  estimated up to: {found.series.reached:%Y-%m-%d %H:%M} UTC ({found.series.name})")
-        trust = ", ".join(f"{count:,} {level}" for level, count in found.recent_trust.items())
-        out.print(f"  trust in the last seven days of runs: {trust}")
-    out.print(f"  quarantine entries: {len(found.quarantine):,}")
-    if found.evidence.start:
-        out.print(f"  live error is that of a replay: {found.evidence.name}")
-    for comparison in found.comparisons:
-        out.print(comparison.target, style="bold")
-        for line in sentences.verdict(comparison):
-            out.print(f"  {line}")
-        if routine := found.routine_rmse.get(comparison.target):
-            out.print(
-                f"  On {routine[0]:,} routine picks, which no steering biases, the RMSE is {routine[1]:.4g}."
-            )
-    out.print("Alerts" if found.alerts else "No alerts", style="bold")
-    for alert in found.alerts:
-        out.print(f"  {alert.kind}: {alert.message}", style="yellow")
-    if len(found.picks):
-        out.print("Measure next", style="bold")
-        _print_picks(found.picks)
+    steps = [read_status(job, open_store(job), pd.Timestamp.now("UTC")) for job in map(load_config, configs)]
+    if as_json:
+        found = [step.as_dict() for step in steps]
+        typer.echo(json.dumps(found if len(found) > 1 else found[0], indent=2, allow_nan=False))
+    else:
+        for step in steps:
+            _print_status(step)
 
 
 def measure_next(
@@ -69,6 +59,33 @@ def measure_next(
         )
     if out:
         write_table(with_user_columns(job, picks, ["rank", "target", "processed_at", "why"]), out, job)
+
+
+def _print_status(found: Status) -> None:
+    from vm.report import sentences
+
+    out = console()
+    out.print(f"{found.name}: {found.runs:,} runs, {found.measured:,} measured", style="bold")
+    if found.newest_run_at and found.series.reached:
+        out.print(f"  newest run: {found.newest_run_at:%Y-%m-%d %H:%M} UTC")
+        out.print(f"  estimated up to: {found.series.reached:%Y-%m-%d %H:%M} UTC ({found.series.name})")
+        trust = ", ".join(f"{count:,} {level}" for level, count in found.recent_trust.items())
+        out.print(f"  trust in the last seven days of runs: {trust}")
+        out.print(f"  runs with a tool fault in those days: {found.recent_faults:,}")
+    out.print(f"  quarantine entries: {len(found.quarantine):,}")
+    for comparison in found.comparisons:
+        out.print(comparison.target, style="bold")
+        for line in sentences.verdict(comparison):
+            out.print(f"  {line}")
+        if routine := found.routine.get(comparison.target):
+            picks = f"Routine picks, which no steering biases, {sentences.wafers(routine)}"
+            out.print(f"  {picks}: {sentences.figures(routine)}.")
+    out.print("Alerts" if found.alerts else "No alerts", style="bold")
+    for alert in found.alerts:
+        out.print(f"  {alert.kind}: {alert.message}", style="yellow")
+    if len(found.picks):
+        out.print("Measure next", style="bold")
+        _print_picks(found.picks)
 
 
 def _print_picks(picks: pd.DataFrame) -> None:

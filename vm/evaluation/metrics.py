@@ -7,7 +7,7 @@ import pandas as pd
 
 from vm.config import Limits
 from vm.learn.classic import CLASSIFIERS
-from vm.results.comparison import gain
+from vm.results.evidence import gain
 from vm.schemas.names import shown
 
 COLUMNS = [

@@ -43,7 +43,8 @@ def quarantine(status: Status) -> str:
 
 def comparison(outcome: Outcome) -> str:
     return "\n\n".join(
-        f"**{escaped(own.target)}**\n\n{_bullets(sentences.verdict(own))}" for own in outcome.comparisons
+        f"**{escaped(compared.target)}**\n\n{_bullets(sentences.verdict(compared))}"
+        for compared in outcome.comparisons
     )
 
 

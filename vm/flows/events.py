@@ -7,14 +7,13 @@ from prefect.events import emit_event
 from vm.config import Config
 from vm.flows.names import slug
 from vm.pipeline.jobs import Outcome
-from vm.results.status import Alert, Status, change_alert
-
-_CONDITIONS = ("stale-feed", "quarantine-jump", "worse-than-baseline")
+from vm.results.alerts import Alert, change_alert
+from vm.results.status import Status
 
 
 def emit_live(config: Config, outcome: Outcome, status: Status) -> None:
     """Every run raises a condition for as long as it holds. A change is raised once, when it is noticed."""
-    conditions = [alert for alert in status.alerts if alert.kind in _CONDITIONS]
+    conditions = [alert for alert in status.alerts if alert.is_condition]
     _emit("vm", config, [*conditions, *map(change_alert, outcome.tally.changes)])
 
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from vm.learn.arrays import Floats, Ints, Mask
 from vm.schemas.names import shown
+
+Mask = NDArray[np.bool_]  # not vm.learn's, since reading a store must not load the learners
 
 _PAUSE = 6  # times a tool's median gap between runs; without a lot column, a longer wait begins a lot
 _FEWEST_LOTS = 3  # for their first wafers to be a kind
@@ -92,13 +94,13 @@ def _unmeasured_places(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]
     return []
 
 
-def _long_wait(places: Ints) -> int:
+def _long_wait(places: NDArray[np.intp]) -> int:
     """The second longest, so that one lapse does not pass for the habit."""
     waits = np.sort(np.diff(np.unique(places)))
     return int(waits[-2:][0]) if len(waits) else int(places.max())
 
 
-def _distances(places: Ints, count: int) -> Floats:
+def _distances(places: NDArray[np.intp], count: int) -> NDArray[np.float64]:
     """From each of `count` positions to the nearest of the ascending `places`."""
     here, bounded = np.arange(count), np.concatenate([[-np.inf], places, [np.inf]])
     after = np.searchsorted(bounded, here)

@@ -1,11 +1,11 @@
-"""The wafers that someone should look at, and why estimates were doubted."""
+"""The wafers that someone should look at, and why trust was lowered."""
 
 import pandas as pd
 
 from vm.config import Limits
 from vm.schemas.results import AT_RISK
 
-__all__ = ["AT_RISK", "doubted", "reason_counts", "spec_risks"]
+__all__ = ["AT_RISK", "reason_counts", "spec_risks", "untrusted"]
 
 
 def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
@@ -17,7 +17,7 @@ def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
     return estimates[spec.excludes(value) | is_at_risk].iloc[::-1]
 
 
-def doubted(estimates: pd.DataFrame) -> pd.DataFrame:
+def untrusted(estimates: pd.DataFrame) -> pd.DataFrame:
     """Wafers with neither a trusted estimate nor a measurement; newest first."""
     return estimates[(estimates["trust"] != "ok") & estimates["measured"].isna()].iloc[::-1]
 

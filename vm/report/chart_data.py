@@ -21,7 +21,7 @@ _TREND = [*_WAFER, "context", "lower", "upper", "out_of_spec", "trust", "reason"
 
 def packed_charts(contents: Contents) -> str:
     """JSON, gzipped and in base64: a third of the size, and no text of a user's can end its element."""
-    text = json.dumps([_charts(contents, own) for own in contents.targets], allow_nan=False)
+    text = json.dumps([_charts(contents, target) for target in contents.targets], allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
@@ -41,7 +41,7 @@ def decimals_of(target: Target) -> int:
 
 def _charts(contents: Contents, target: Target) -> dict[str, Any]:
     spec, decimals = contents.config.specs.get(target.name), decimals_of(target)
-    rows, checked, changes = target.estimates, target.checked, contents.changes
+    rows, evidence, changes = target.estimates, target.comparison.evidence, contents.changes
     changes = changes[(changes["kind"] != "shift") | (changes["subject"] == target.name)]
     changes = changes.sort_values("happened_at")
     changes["words"] = list(map(change_in_words, changes["kind"], changes["subject"]))
@@ -60,7 +60,8 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
             for tool in tools_of(target)["tool"]
         ],
     }
-    if len(checked):
+    if evidence:
+        checked = evidence.rows
         period, periods = accuracy.by_period(checked)
         charts |= {
             "pairs": _columns(accuracy.distinguishable(checked)[[*_WAFER, "tool", "context", "trust"]]),

@@ -6,8 +6,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.results.comparison import Comparison
-from vm.results.estimates import forecasts, open_store, read_estimates
-from vm.results.explanations import target_drivers
+from vm.results.estimates import open_store, read_estimates
 from vm.results.status import Status, read_status
 from vm.schemas.results import CHANGES
 
@@ -18,26 +17,10 @@ __all__ = ["Contents", "Target", "read_contents"]
 class Target:
     comparison: Comparison
     estimates: pd.DataFrame  # the latest of each run, in process order
-    live: pd.DataFrame  # first estimates whose measurement came afterwards
-    drivers: pd.DataFrame
 
     @property
     def name(self) -> str:
         return self.comparison.target
-
-    @property
-    def evidence(self) -> str:
-        """What its errors are judged on: `live`, `replayed` by a backfill, or `held-out`."""
-        if self.comparison.live is None:
-            return "held-out"
-        return "live" if (self.live["origin"] == "live").any() else "replayed"
-
-    @property
-    def checked(self) -> pd.DataFrame:
-        """The rows of that evidence."""
-        if self.evidence == "held-out":
-            return self.estimates.dropna(subset=["measured", "estimate"])
-        return self.live
 
 
 @dataclass(frozen=True)
@@ -52,10 +35,8 @@ class Contents:
 def read_contents(config: Config, now: pd.Timestamp) -> Contents:
     store = open_store(config)
     status = read_status(config, store, now)
-    latest, drivers = read_estimates(store), target_drivers(config)
-    live = forecasts(read_estimates(store, first=True, series=status.evidence))
+    latest = read_estimates(store)
     targets = [
-        Target(own, *(rows[rows["target"] == own.target] for rows in (latest, live, drivers)))
-        for own in status.comparisons
+        Target(compared, latest[latest["target"] == compared.target]) for compared in status.comparisons
     ]
     return Contents(config, now, status, store.read(CHANGES, series=status.series.name), targets)

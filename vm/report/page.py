@@ -10,10 +10,10 @@ import pandas as pd
 
 from vm.config import Config
 from vm.pipeline.export import check_destination
-from vm.report import attention
+from vm.report import attention, sentences
 from vm.report.chart_data import decimals_of, packed_charts, tools_of
 from vm.report.contents import Contents, read_contents
-from vm.report.verdict import change, verdict_of
+from vm.report.verdict import verdict_of
 from vm.schemas.names import shown
 from vm.store.atomic import replacing
 
@@ -43,11 +43,12 @@ def render(contents: Contents) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"change": change, "shown": shown, "written": _written}
+    templates.filters |= {"shown": shown, "written": _written}
     templates.tests["known"] = pd.notna
     templates.globals |= vars(contents) | {
         "attention": attention,
         "decimals_of": decimals_of,
+        "sentences": sentences,
         "tools_of": tools_of,
         "verdict_of": verdict_of,
     }

@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vm.pipeline.jobs import Outcome
-    from vm.results.comparison import Comparison, Gain
+    from vm.results.comparison import Comparison
+    from vm.results.evidence import Evidence, Gain
+
+_KINDS = {"live": "Live", "replayed": "Live, replayed from history", "held-out": "Held out"}
+_MOST_BLIND_SPOTS = 5
 
 
 def account(outcome: Outcome) -> str:
@@ -35,24 +39,16 @@ def details(outcome: Outcome) -> list[str]:
     return [f"{what}: {count:,}" for what, count in counts.items() if count]
 
 
-def versus(gain: Gain) -> str:
-    """Who won, by how much, and whether that is more than chance."""
-    if gain.estimate_mse == gain.baseline_mse:
-        return f"MSE {gain.estimate_mse:.4g} on {gain.count:,} measurements, the same as the baseline's"
-    winner = "the estimate wins" if gain.share > 0 else "the baseline wins"
-    interval = "too few to tell" if isnan(gain.low) else f"95% interval {gain.low:+.0%} to {gain.high:+.0%}"
-    return (
-        f"{winner}: MSE {gain.estimate_mse:.4g} against the baseline's {gain.baseline_mse:.4g} "
-        f"on {gain.count:,} measurements, a gain of {gain.share:+.1%} ({interval}: {gain.verdict})"
-    )
-
-
 def verdict(comparison: Comparison) -> list[str]:
     """What is known about one target, most telling first."""
-    kinds = {"Live": comparison.live, "Held out": comparison.held_out}
-    lines = [f"{kind}, {versus(gain)}." for kind, gain in kinds.items() if gain]
-    if not isnan(comparison.coverage):
-        lines.append(f"The intervals held {comparison.coverage:.0%} of those measurements.")
+    chosen, lines = comparison.evidence, []
+    if chosen and comparison.model is not None:
+        lines.append(f"Verdict: {comparison.verdict}{scope(comparison)}. {finding(chosen.gain)}")
+    if chosen:
+        lines.append(f"{label(chosen)}: {figures(chosen)}.")
+    if comparison.blind_spots:
+        lines.append(not_covered(comparison))
+    lines += [f"Not judged on: {label(other)}: {figures(other)}." for other in comparison.other_evidence]
     if comparison.model is None:
         lines.append("There are too few measurements for a model.")
     elif comparison.serves_baseline:
@@ -61,3 +57,47 @@ def verdict(comparison: Comparison) -> list[str]:
         blend = ", ".join(f"{part} {weight:.0%}" for part, weight in comparison.weights.items())
         lines.append(f"Blend: {blend}. Pseudo-labels: {comparison.model['pseudo_labels']:,}.")
     return lines
+
+
+def label(evidence: Evidence) -> str:
+    """Which wafers a figure stands on."""
+    return f"{_KINDS[evidence.kind]}, {wafers(evidence)}"
+
+
+def wafers(evidence: Evidence) -> str:
+    days = " to ".join(dict.fromkeys(f"{at:%Y-%m-%d}" for at in (evidence.first_at, evidence.last_at)))
+    return f"{evidence.count:,} wafer{'s' * (evidence.count > 1)} of {days}"
+
+
+def figures(evidence: Evidence) -> str:
+    held = "" if isnan(evidence.coverage) else f", and the intervals held {evidence.coverage:.0%}"
+    return f"RMSE {evidence.rmse:.4g} against the baseline's {evidence.baseline_rmse:.4g}{held}"
+
+
+def finding(gain: Gain) -> str:
+    """The difference from the baseline, and whether it is more than chance."""
+    if gain.estimate_mse == gain.baseline_mse:
+        return "The unmeasured wafers added nothing, so the estimates were the baseline's."
+    difference = f"The mean squared error is {change(gain.share)} than the baseline's"
+    if isnan(gain.low):
+        return f"{difference}, but on too few measurements."
+    chance = ", which may be chance" if gain.verdict == "no clear difference" else ""
+    return f"{difference}{chance} (95% interval: {change(gain.low)} to {change(gain.high)})."
+
+
+def change(share: float) -> str:
+    """A share of the baseline's MSE that is taken off, in words."""
+    size = "under 1%" if abs(share) < 0.01 else f"{abs(share):.0%}"
+    return f"{size} {'lower' if share >= 0 else 'higher'}"
+
+
+def scope(comparison: Comparison) -> str:
+    return ", on wafers like the measured ones" if comparison.blind_spots else ""
+
+
+def not_covered(comparison: Comparison) -> str:
+    """Whom the figures do not speak for, the most wafers first."""
+    spots = sorted(comparison.blind_spots, key=lambda spot: -spot.is_within.sum())
+    names, more = [str(spot) for spot in spots[:_MOST_BLIND_SPOTS]], len(spots) - _MOST_BLIND_SPOTS
+    listed = "; ".join([*names, f"and {more} more"] if more > 0 else names)
+    return f"Blind spots, which this does not cover: {listed}. `vm measure-next` proposes wafers from them."

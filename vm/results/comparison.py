@@ -1,76 +1,69 @@
-"""Did the unmeasured wafers help? The estimate against the baseline, on the same measurements."""
+"""How wrong are the estimates, and did the unmeasured wafers help? One answer for every place that says."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from vm.config import Config
-from vm.history.series import Series
+from vm.history.known import History
+from vm.history.sampling import BlindSpot, blind_spots
+from vm.history.series import LIVE, Series
+from vm.history.window import Window, bare_window
 from vm.results.estimates import forecasts, read_estimates
+from vm.results.evidence import FEWEST, Evidence
 from vm.schemas.results import MODELS
 from vm.store import Store
+from vm.store.lookup import is_in
 
 _LIVE_SPAN = pd.Timedelta(days=90)
-_FEWEST = 10  # pairs of errors for a verdict
-
-
-@dataclass(frozen=True)
-class Gain:
-    """Two methods' errors on the same wafers."""
-
-    count: int
-    estimate_mse: float
-    baseline_mse: float
-    low: float  # the 95% interval of `share`; NaN with too few wafers
-    high: float
-
-    @property
-    def share(self) -> float:
-        """How much of the baseline's MSE the estimate takes off."""
-        return 1 - self.estimate_mse / self.baseline_mse if self.baseline_mse else 0.0
-
-    @property
-    def verdict(self) -> str:
-        return "helps" if self.low > 0 else "hurts" if self.high < 0 else "no clear difference"
+_ENOUGH = 30  # wafers, with which better evidence outranks any amount of weaker
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """For one target: the newest model's record, and the two kinds of evidence on it."""
+    """For one target: the newest model's record, the evidence on it, and whom that does not speak for."""
 
     target: str
     model: pd.Series | None  # its MODELS row
-    held_out: Gain | None  # latest estimates of measured runs, each made without its own measurement
-    live: Gain | None  # first estimates, against the measurements that came afterwards
-    coverage: float  # of the live intervals, or else the held-out ones
+    live: Evidence | None = None  # first estimates, against the measurements that came afterwards
+    replays: list[Evidence] = field(default_factory=list)  # the same of backfills, the longest first
+    held_out: Evidence | None = None  # latest estimates, each made without its measurement
+    blind_spots: list[BlindSpot] = field(default_factory=list)
+
+    @property
+    def all_evidence(self) -> list[Evidence]:
+        """The most telling kind first."""
+        return [evidence for evidence in (self.live, *self.replays, self.held_out) if evidence]
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """What is judged on: the most telling kind that has enough wafers, or half as many as any."""
+        most = max((evidence.count for evidence in self.all_evidence), default=0)
+        enough = np.clip(most / 2, min(FEWEST, most), _ENOUGH)
+        return next((evidence for evidence in self.all_evidence if evidence.count >= enough), None)
+
+    @property
+    def other_evidence(self) -> list[Evidence]:
+        return [evidence for evidence in self.all_evidence if evidence is not self.evidence]
+
+    @property
+    def verdict(self) -> str:
+        return self.evidence.gain.verdict if self.evidence and self.model is not None else "no model yet"
 
     @property
     def weights(self) -> dict[str, float]:
         return {} if self.model is None else dict(json.loads(self.model["weights"]))
 
     @property
+    def drivers(self) -> dict[str, float]:
+        """Each sensor's share of the sensors' effect, largest first."""
+        return {} if self.model is None else dict(json.loads(self.model["drivers"]))
+
+    @property
     def serves_baseline(self) -> bool:
         return self.weights.get("baseline") == 1
-
-
-def gain(measured: pd.Series, estimate: pd.Series, baseline: pd.Series) -> Gain:
-    """Compare wafers given in process order. Resampling whole blocks respects that neighbours err alike."""
-    errors = np.array([estimate - measured, baseline - measured], dtype=float) ** 2
-    count = errors.shape[1]
-    low = high = np.nan
-    if count >= _FEWEST and errors[1].any():
-        length = round(count ** (1 / 3))
-        blocks = sum(np.roll(errors, -offset, axis=1) for offset in range(length))
-        starts = np.random.default_rng(0).integers(count, size=(1000, -(-count // length)))
-        ours, theirs = np.asarray(blocks)[:, starts].sum(axis=2)
-        low, high = np.quantile(1 - ours / np.maximum(theirs, 1e-300), [0.025, 0.975])
-    return Gain(count, float(errors[0].mean()), float(errors[1].mean()), float(low), float(high))
-
-
-def gain_of(rows: pd.DataFrame) -> Gain | None:
-    return gain(rows["measured"], rows["estimate"], rows["baseline"]) if len(rows) else None
 
 
 def newest_models(store: Store, series: Series) -> pd.DataFrame:
@@ -79,18 +72,49 @@ def newest_models(store: Store, series: Series) -> pd.DataFrame:
     return models.drop_duplicates("target", keep="last").set_index("target")
 
 
-def comparisons(config: Config, store: Store, series: Series) -> list[Comparison]:
-    """One for each target, over the newest model's training window; live error over 90 days at most."""
-    models = newest_models(store, series)
-    since = models["first_run_at"].min() if len(models) else None
-    latest = read_estimates(store, series=series, since=since).dropna(subset=["measured", "estimate"])
-    live = forecasts(read_estimates(store, first=True, series=series, since=since))
-    live = live[live["started_at"] >= live["started_at"].max() - _LIVE_SPAN]
-    found = []
-    for target in config.metrology.all_targets:
-        held_out, own = latest[latest["target"] == target], live[live["target"] == target]
-        bounded = (own if len(own) else held_out).dropna(subset="lower")
-        coverage = bounded["measured"].between(bounded["lower"], bounded["upper"]).mean()
-        model = models.loc[target] if target in models.index else None
-        found.append(Comparison(target, model, gain_of(held_out), gain_of(own), float(coverage)))
-    return found
+def newest_window(config: Config, store: Store, series: Series) -> Window:
+    """The newest runs and measurements that the series has seen, without their features."""
+    known = History(config, store).at(
+        series.reached or pd.Timestamp(0, tz="UTC"), has_all_files=not series.start
+    )
+    return bare_window(known, slice(-config.model.window, None))
+
+
+def comparisons(
+    config: Config, store: Store, series: Series, window: Window | None = None
+) -> list[Comparison]:
+    """One for each target, over the `newest_window`. Every series with the same settings is evidence."""
+    window = window or newest_window(config, store, series)
+    models, since = (
+        newest_models(store, series),
+        window.runs["started_at"].min() if len(window.runs) else None,
+    )
+    alike = [other for other in Series.by_precedence(store) if other.settings == series.settings]
+    alike.sort(key=lambda other: other.name != series.name)
+    latest = [read_estimates(store, series=other, since=since) for other in alike or [series]]
+    measured = pd.concat(latest).dropna(subset="measured").drop_duplicates(["run_id", "target"])
+    measured = measured.sort_values(["started_at", "key"])
+    first = {other.name: _recent_forecasts(store, other, since) for other in alike}
+
+    def compare(target: str) -> Comparison:
+        checked = {name: rows[rows["target"] == target] for name, rows in first.items()}
+        live = checked.pop(LIVE, ())
+        replays = [Evidence("replayed", rows, name) for name, rows in checked.items() if len(rows)]
+        replays.sort(key=lambda replay: -replay.count)
+        rows = measured[measured["target"] == target]
+        held_out = rows.dropna(subset="estimate")
+        return Comparison(
+            target,
+            models.loc[target] if target in models.index else None,
+            Evidence("live", live) if len(live) else None,
+            replays[:1] + [replay for replay in replays[1:] if replay.series == series.name],
+            Evidence("held-out", held_out) if len(held_out) else None,
+            blind_spots(window.runs, is_in(window.runs["run_id"], rows["run_id"])),
+        )
+
+    return [compare(target) for target in config.metrology.all_targets]
+
+
+def _recent_forecasts(store: Store, series: Series, since: pd.Timestamp | None) -> pd.DataFrame:
+    rows = forecasts(read_estimates(store, first=True, series=series, since=since))
+    return rows[rows["started_at"] >= rows["started_at"].max() - _LIVE_SPAN]

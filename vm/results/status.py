@@ -1,46 +1,49 @@
 """How a process step stands: what `vm status` prints, and the flows raise events for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
 
 import pandas as pd
 
 from vm.config import Config
 from vm.history.series import Series
-from vm.results.comparison import Comparison, comparisons
-from vm.results.estimates import accepted_measurements, current_series, forecasts, read_estimates
+from vm.results import alerts
+from vm.results.alerts import RECENT, Alert, change_alert
+from vm.results.comparison import Comparison, comparisons, newest_window
+from vm.results.estimates import accepted_measurements, current_series, read_estimates, verdicts
+from vm.results.evidence import Evidence
 from vm.results.quarantine import read_quarantine
 from vm.schemas.inputs import RUNS
-from vm.schemas.names import shown
-from vm.schemas.results import CHANGES, PICKS, change_in_words
+from vm.schemas.results import CHANGES, PICKS
 from vm.store import Store
 from vm.store.lookup import is_in
 
-__all__ = ["Alert", "Status", "measure_next", "read_status"]
-
-_DAY = pd.Timedelta(days=1)
-_RECENT = pd.Timedelta(days=7)
-_FEWEST_QUARANTINED = 5
-
-
-@dataclass(frozen=True)
-class Alert:
-    kind: str  # stale-feed, quarantine-jump, worse-than-baseline, or a kind of change
-    message: str
+__all__ = ["Status", "change_alert", "measure_next", "read_status"]
 
 
 @dataclass(frozen=True)
 class Status:
+    name: str
     series: Series
-    evidence: Series  # whose first estimates give the live error
     newest_run_at: pd.Timestamp | None
     runs: int
     measured: int
     recent_trust: dict[str, int]  # estimates of the last seven days of runs
+    recent_faults: int  # of those runs, the ones whose sensors show a tool fault
     quarantine: pd.DataFrame
     comparisons: list[Comparison]
-    routine_rmse: dict[str, tuple[int, float]]  # by target: the measured routine picks, and their error
+    routine: dict[str, Evidence]  # by target: the live estimates of the routine picks that were measured
     alerts: list[Alert]
     picks: pd.DataFrame
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `vm status --json` prints."""
+        return {
+            "name": self.name,
+            "targets": {comparison.target: _figures(comparison) for comparison in self.comparisons},
+            "alerts": [{"kind": alert.kind, "message": alert.message} for alert in self.alerts],
+        }
 
 
 def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
@@ -50,27 +53,35 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
     )
     past = runs.loc[runs["ended_at"] <= now, "ended_at"]  # a run with a wrong date is no sign of life
     newest = past.max() if len(past) else None
-    since = newest and min(newest, series.reached or newest) - _RECENT
-    quarantine, (evidence, compared) = read_quarantine(store), _best_evidence(config, store, series)
-    changes = store.read(CHANGES, series=series.name)
-    changes = changes[changes["happened_at"] > (since or now)]
-    alerts = [
-        *_stale_feed(config, newest, now),
-        *_quarantine_jump(quarantine, runs, now),
-        *_worse_than_baseline(compared),
-        *map(change_alert, changes.to_dict("records")),
+    since = newest and min(newest, series.reached or newest) - RECENT
+    window, quarantine = newest_window(config, store, series), read_quarantine(store)
+    compared, measured = comparisons(config, store, series, window), accepted_measurements(store, series)
+    recent, changes = (
+        read_estimates(store, series=series, since=since),
+        store.read(CHANGES, series=series.name),
+    )
+    ever_measured = [
+        target for target in config.metrology.all_targets if (measured["target"] == target).any()
     ]
     return Status(
+        name=config.name,
         series=series,
-        evidence=evidence,
         newest_run_at=newest,
         runs=len(runs),
         measured=accepted_measurements(store)["run_id"].nunique(),
-        recent_trust=read_estimates(store, series=series, since=since)["trust"].value_counts().to_dict(),
+        recent_trust=recent["trust"].value_counts().to_dict(),
+        recent_faults=recent.loc[recent["reason"].str.contains("tool fault: "), "run_id"].nunique(),
         quarantine=quarantine,
         comparisons=compared,
-        routine_rmse=_routine_rmse(store, series, since and since - 3 * _RECENT),
-        alerts=alerts,
+        routine=_routine_evidence(store, series, compared),
+        alerts=[
+            *alerts.stale_feed(config, newest, now),
+            *alerts.measurements_stopped(window, ever_measured),
+            *alerts.gauge_change(window, verdicts(store, series)),
+            *alerts.quarantine_jump(quarantine, runs, now),
+            *(alert for comparison in compared for alert in alerts.worse_than_baseline(comparison)),
+            *map(change_alert, changes[changes["happened_at"] > (since or now)].to_dict("records")),
+        ],
         picks=measure_next(config, store),
     )
 
@@ -85,65 +96,26 @@ def measure_next(config: Config, store: Store, budget: int | None = None) -> pd.
     return picks.assign(rank=range(1, len(picks) + 1)).reset_index(drop=True)
 
 
-def change_alert(change: dict[str, object]) -> Alert:
-    """Put a CHANGES row into words."""
-    where = f" on {shown(str(change['tool']))}" if change["tool"] else ""
-    what = change_in_words(str(change["kind"]), str(change["subject"]))
-    return Alert(str(change["kind"]), f"At {change['happened_at']:%Y-%m-%d %H:%M} UTC{where}: {what}.")
+def _routine_evidence(store: Store, series: Series, compared: list[Comparison]) -> dict[str, Evidence]:
+    picks = store.read(PICKS, series=series.name, columns=["run_id", "why"]).query("why == 'routine'")
+    live = {comparison.target: comparison.live.rows for comparison in compared if comparison.live}
+    routine = {target: rows[is_in(rows["run_id"], picks["run_id"])] for target, rows in live.items()}
+    return {target: Evidence("live", rows) for target, rows in routine.items() if len(rows)}
 
 
-def _best_evidence(config: Config, store: Store, series: Series) -> tuple[Series, list[Comparison]]:
-    """Until a series has live errors, a backfill under the same settings stands in for them."""
-    compared = comparisons(config, store, series)
-    backfills = [own for own in Series.by_precedence(store) if own.start and own != series]
-    alike = [own for own in backfills if own.settings == series.settings]
-    if not alike or any(own.live for own in compared):
-        return series, compared
-    return alike[0], [
-        replace(own, live=replayed.live, coverage=replayed.coverage) if replayed.live else own
-        for own, replayed in zip(compared, comparisons(config, store, alike[0]), strict=True)
-    ]
-
-
-def _stale_feed(config: Config, newest: pd.Timestamp | None, now: pd.Timestamp) -> list[Alert]:
-    if newest is not None and now - newest <= config.schedule.stale_after:
-        return []
-    age = "There is no run" if newest is None else f"The newest run ended at {newest:%Y-%m-%d %H:%M} UTC"
-    return [Alert("stale-feed", f"{age}. Check that sensor files still arrive.")]
-
-
-def _quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timestamp) -> list[Alert]:
-    """A refused file, or entries for a twentieth of the day's runs and at thrice last week's rate."""
-    age = now - quarantine["found_at"]
-    today, before = quarantine[age <= _DAY], quarantine[(age > _DAY) & (age <= _DAY + _RECENT)]
-    usual = max(
-        _FEWEST_QUARANTINED, 3 * len(before) / _RECENT.days, 0.05 * (now - runs["ingested_at"] <= _DAY).sum()
-    )
-    if len(today) < usual and not (today["kind"] == "file").any():
-        return []
-    return [
-        Alert(
-            "quarantine-jump",
-            f"New entries in the quarantine within a day: {len(today):,}. See `vm quarantine`.",
-        )
-    ]
-
-
-def _worse_than_baseline(compared: list[Comparison]) -> list[Alert]:
-    return [
-        Alert(
-            "worse-than-baseline",
-            f"{own.target}: the live MSE of {own.live.estimate_mse:.4g} is clearly above the baseline's "
-            f"{own.live.baseline_mse:.4g}, over {own.live.count} measurements.",
-        )
-        for own in compared
-        if own.live and own.live.verdict == "hurts"
-    ]
-
-
-def _routine_rmse(store: Store, series: Series, since: pd.Timestamp | None) -> dict[str, tuple[int, float]]:
-    picks = store.read(PICKS, series=series.name, since=since)
-    rows = forecasts(read_estimates(store, first=True, series=series, since=since))
-    rows = rows[is_in(rows["run_id"], picks.loc[picks["why"] == "routine", "run_id"])]
-    squares = ((rows["estimate"] - rows["measured"]) ** 2).groupby(rows["target"])
-    return {target: (len(own), float(own.mean() ** 0.5)) for target, own in squares}
+def _figures(comparison: Comparison) -> dict[str, Any]:
+    """What is unknown is None."""
+    evidence = comparison.evidence
+    return {
+        "rmse": evidence and evidence.rmse,
+        "baseline_rmse": evidence and evidence.baseline_rmse,
+        "coverage": None if not evidence or isnan(evidence.coverage) else evidence.coverage,
+        "count": evidence.count if evidence else 0,
+        "evidence": evidence and evidence.kind,
+        "first_at": evidence and evidence.first_at.isoformat(),
+        "last_at": evidence and evidence.last_at.isoformat(),
+        "verdict": comparison.verdict,
+        "blind_spots": [
+            {"wafers": spot.wafers, "runs": int(spot.is_within.sum())} for spot in comparison.blind_spots
+        ],
+    }

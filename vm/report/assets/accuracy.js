@@ -59,9 +59,9 @@ function drawBiases(element, target) {
     margin[row] === null ? "Too few for an interval" : `Give or take: ${written(target, margin[row])}`,
     `Measurements: ${counted(count[row])}`,
   );
-  const dots = (own, color) => ({
-    ...markers(own, bias, rows, describe, { color, size: 9 }),
-    error_x: { type: "data", array: own.map((row) => margin[row]), color, thickness: 1.5, width: 0 },
+  const dots = (subset, color) => ({
+    ...markers(subset, bias, rows, describe, { color, size: 9 }),
+    error_x: { type: "data", array: subset.map((row) => margin[row]), color, thickness: 1.5, width: 0 },
   });
   element.style.height = `${76 + 26 * rows.length}px`;
   return plot(element, [dots(rows.filter((row) => !isClear(row)), COLOURS[0]), dots(rows.filter(isClear), RED)], {

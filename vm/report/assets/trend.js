@@ -40,29 +40,29 @@ function waferTraces(target, wafers, rows, x, [from, to], width) {
   const { estimate, measured, lower, upper } = wafers;
   const placeOf = colourPlaces(target), colourOf = (row) => placeOf(wafers.context[row]);
   const sliceOf = (row) => Math.floor((SLICES * (x[row] - from)) / (to - from)) * COLOURS.length + colourOf(row);
-  const marks = (own, values, name, marker) => ({
-    ...markers(own, x, values, (row) => describeWafer(target, wafers, row), marker), name,
+  const marks = (subset, values, name, marker) => ({
+    ...markers(subset, x, values, (row) => describeWafer(target, wafers, row), marker), name,
   });
   const having = (values) => rows.filter((row) => values[row] !== null);
   const isCrowded = rows.length > MOST_WAFERS;
-  const thinned = (own, lows, highs = lows) => (isCrowded ? extremes(own, sliceOf, lows, highs) : own);
+  const thinned = (subset, lows, highs = lows) => (isCrowded ? extremes(subset, sliceOf, lows, highs) : subset);
   const bounded = thinned(having(lower), lower, upper);
   const estimated = thinned(having(estimate), estimate);
-  const doubted = thinned(having(estimate).filter((row) => wafers.trust[row] !== "ok"), estimate);
+  const untrusted = thinned(having(estimate).filter((row) => wafers.trust[row] !== "ok"), estimate);
   const size = rows.length > 200 ? 4 : 6;
   const intervals = COLOURS.map((color, place) => {
-    const own = bounded.filter((row) => colourOf(row) === place);
+    const subset = bounded.filter((row) => colourOf(row) === place);
     return {
       type: "scatter", mode: "lines", name: "interval", hoverinfo: "skip", opacity: 0.2,
       line: { color, width: Math.min(6, Math.max(2, width / (isCrowded ? SLICES : rows.length))), simplify: false },
-      x: own.flatMap((row) => [x[row], x[row], null]), y: own.flatMap((row) => [lower[row], upper[row], null]),
+      x: subset.flatMap((row) => [x[row], x[row], null]), y: subset.flatMap((row) => [lower[row], upper[row], null]),
     };
   });
   return [
     ...intervals,
     ...COLOURS.map((color, place) =>
       marks(estimated.filter((row) => colourOf(row) === place), estimate, "estimate", { color, size })),
-    marks(doubted, estimate, "low trust", { ...LOW_TRUST, size: size + 3 }),
+    marks(untrusted, estimate, "low trust", { ...LOW_TRUST, size: size + 3 }),
     marks(thinned(having(measured), measured), measured, "measured", {
       symbol: "diamond", size: isCrowded ? 3.5 : size + 3, color: INK, line: { color: "white", width: isCrowded ? 0 : 0.6 },
     }),

@@ -1,0 +1,107 @@
+"""What someone should act on: conditions that hold now, and recent changes in a tool."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from vm.config import Config
+from vm.history.sampling import is_overdue
+from vm.history.window import Window
+from vm.results.comparison import Comparison
+from vm.schemas.names import shown
+from vm.schemas.results import GAUGE_CHANGE, change_in_words
+
+RECENT = pd.Timedelta(days=7)
+_DAY = pd.Timedelta(days=1)
+_FEWEST_QUARANTINED = 5
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: str
+    message: str
+    is_condition: bool = True  # it holds for a while, whereas a change happens once
+
+
+def change_alert(change: dict[str, object]) -> Alert:
+    """Put a CHANGES row into words."""
+    what = change_in_words(str(change["kind"]), str(change["subject"]))
+    message = f"At {change['happened_at']:%Y-%m-%d %H:%M} UTC{_on(str(change['tool']))}: {what}."
+    return Alert(str(change["kind"]), message, is_condition=False)
+
+
+def stale_feed(config: Config, newest: pd.Timestamp | None, now: pd.Timestamp) -> list[Alert]:
+    if newest is not None and now - newest <= config.schedule.stale_after:
+        return []
+    age = "There is no run" if newest is None else f"The newest run ended at {newest:%Y-%m-%d %H:%M} UTC"
+    return [Alert("stale-feed", f"{age}. Check that sensor files still arrive.")]
+
+
+def measurements_stopped(window: Window, targets: list[str]) -> list[Alert]:
+    """For each tool that still runs and whose newest run is overdue. `targets` were measured at some time."""
+    alerts, runs = [], window.runs
+    newest = runs.drop_duplicates("tool", keep="last")
+    newest = newest[newest["started_at"] >= runs["started_at"].max() - RECENT]
+
+    def alert(target: str, lapse: str) -> Alert:
+        advice = "Check that wafers are still measured, and that the results arrive."
+        return Alert(
+            "measurements-stopped", f"{target}: none of the last {lapse} has a measurement. {advice}"
+        )
+
+    for target in targets if len(runs) else ():
+        measurements = window.measurements[window.measurements["target"] == target]
+        if measurements.empty:
+            alerts.append(alert(target, f"{len(runs):,} runs"))
+        for tool in newest.loc[is_overdue(runs, measurements)[newest.index], "tool"]:
+            started = runs.loc[runs["tool"] == tool, "started_at"]
+            lapse = started[started.index > started.index.intersection(measurements["row"]).max()]
+            alerts.append(
+                alert(target, f"{len(lapse):,} runs{_on(tool)}, since {lapse.min():%Y-%m-%d %H:%M} UTC,")
+            )
+    return alerts
+
+
+def gauge_change(window: Window, verdicts: pd.Series) -> list[Alert]:
+    """For as long as measurements in the window are set aside for their unit. `verdicts` are screening's."""
+    measurements = window.measurements
+    reasons = verdicts.reindex(measurements["measurement_id"], fill_value="")
+    held = measurements[reasons.str.startswith(GAUGE_CHANGE).to_numpy(bool)]
+    return [
+        Alert(
+            "gauge-change",
+            f"{target}: {len(rows):,} measurements, from the run of "
+            f"{window.runs['started_at'][rows.min()]:%Y-%m-%d %H:%M} UTC on, look like another unit or gauge "
+            "and are set aside. See `vm quarantine`.",
+        )
+        for target, rows in held.groupby("target")["row"]
+    ]
+
+
+def quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timestamp) -> list[Alert]:
+    """A refused file, or entries for a twentieth of the day's runs and at thrice last week's rate."""
+    age = now - quarantine["found_at"]
+    today, before = quarantine[age <= _DAY], quarantine[(age > _DAY) & (age <= _DAY + RECENT)]
+    usual = max(
+        _FEWEST_QUARANTINED, 3 * len(before) / RECENT.days, 0.05 * (now - runs["ingested_at"] <= _DAY).sum()
+    )
+    if len(today) < usual and not (today["kind"] == "file").any():
+        return []
+    message = f"New entries in the quarantine within a day: {len(today):,}. See `vm quarantine`."
+    return [Alert("quarantine-jump", message)]
+
+
+def worse_than_baseline(comparison: Comparison) -> list[Alert]:
+    """On first estimates only: held-out errors have already had their say in the blend."""
+    evidence = comparison.evidence
+    if not evidence or evidence.kind == "held-out" or comparison.verdict != "hurts":
+        return []
+    message = (
+        f"{comparison.target}: the {evidence.kind} RMSE of {evidence.rmse:.4g} is clearly above the "
+        f"baseline's {evidence.baseline_rmse:.4g}, over {evidence.count:,} wafers."
+    )
+    return [Alert("worse-than-baseline", message)]
+
+
+def _on(tool: str) -> str:
+    return f" on {shown(tool)}" if tool else ""

@@ -1,0 +1,86 @@
+"""The measured wafers that a target's error is judged on, and what they show."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import isnan
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+FEWEST = 10  # pairs of errors for a verdict
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Two methods' errors on the same wafers."""
+
+    count: int
+    estimate_mse: float
+    baseline_mse: float
+    low: float  # the 95% interval of `share`; NaN with too few wafers
+    high: float
+
+    @property
+    def share(self) -> float:
+        """How much of the baseline's MSE the estimate takes off."""
+        return 1 - self.estimate_mse / self.baseline_mse if self.baseline_mse else 0.0
+
+    @property
+    def verdict(self) -> str:
+        if isnan(self.low):
+            return "too early to tell"
+        return "helps" if self.low > 0 else "hurts" if self.high < 0 else "no clear difference"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Estimates of one kind, each beside the measurement that it was made without."""
+
+    kind: Literal["live", "replayed", "held-out"]
+    rows: pd.DataFrame  # one or more, in process order
+    series: str = ""  # of a replay
+
+    @property
+    def count(self) -> int:
+        return len(self.rows)
+
+    @property
+    def first_at(self) -> pd.Timestamp:
+        return self.rows["processed_at"].min()
+
+    @property
+    def last_at(self) -> pd.Timestamp:
+        return self.rows["processed_at"].max()
+
+    @cached_property
+    def gain(self) -> Gain:
+        return gain(self.rows["measured"], self.rows["estimate"], self.rows["baseline"])
+
+    @property
+    def rmse(self) -> float:
+        return float(np.sqrt(self.gain.estimate_mse))
+
+    @property
+    def baseline_rmse(self) -> float:
+        return float(np.sqrt(self.gain.baseline_mse))
+
+    @property
+    def coverage(self) -> float:
+        """The share of the intervals that held their measurement; NaN without any."""
+        bounded = self.rows.dropna(subset="lower")
+        return float(bounded["measured"].between(bounded["lower"], bounded["upper"]).mean())
+
+
+def gain(measured: pd.Series, estimate: pd.Series, baseline: pd.Series) -> Gain:
+    """Compare wafers given in process order. Resampling whole blocks respects that neighbours err alike."""
+    errors = np.array([estimate - measured, baseline - measured], dtype=float) ** 2
+    count = errors.shape[1]
+    low = high = np.nan if count < FEWEST else 0.0
+    if count >= FEWEST and errors[1].any():
+        length = round(count ** (1 / 3))
+        blocks = sum(np.roll(errors, -offset, axis=1) for offset in range(length))
+        starts = np.random.default_rng(0).integers(count, size=(1000, -(-count // length)))
+        of_estimate, of_baseline = np.asarray(blocks)[:, starts].sum(axis=2)
+        low, high = np.quantile(1 - of_estimate / np.maximum(of_baseline, 1e-300), [0.025, 0.975])
+    return Gain(count, float(errors[0].mean()), float(errors[1].mean()), float(low), float(high))
