@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from vm.estimate.changes import Change
 from vm.estimate.screening import screen
 from vm.estimate.trust import judge
 
@@ -106,3 +107,31 @@ def test_blind_spots_are_marked_on_the_wafers_concerned(judged, levels):
 def test_wafers_after_a_change_of_unit_are_marked(judged, levels):
     rows = judged(levels, values=levels[::6, 0] * np.where(RUNS[::6] < 360, 1, 10))
     assert named(rows, "another unit or gauge") == list(range(360, 400))
+
+
+def test_a_sensor_that_is_often_in_a_second_mode_is_not_at_fault(judged, levels):
+    levels[::3, 0] += 30
+    assert named(judged(levels[:90], []), "tool fault") == []
+
+
+def test_a_dropout_that_is_over_is_harmless_once_two_such_wafers_are_measured(judged, levels):
+    levels[[60, 120, 181], 0] = np.nan
+    for measured, trust in ((RUNS[2::6], "low"), (RUNS[::6], "ok")):
+        assert list(judged(levels, measured).iloc[181][["trust", "reason"]]) == [trust, "no reading from: s0"]
+
+
+def test_a_new_part_lowers_the_trust_until_two_new_parts_have_been_measured(window_of, levels):
+    window = window_of(levels, measured=RUNS[:300:6])
+    resets = [Change("counter-reset", "", "pad", at) for at in window.runs["started_at"][[100, 200, 390]]]
+    for changes, flagged in ((resets[1:], list(range(390, 400))), (resets, [])):
+        rows = judge(window, window.measurements, RUNS, pd.Series(np.zeros(400)), [], changes)
+        assert named(rows, "since pad was reset") == flagged
+
+
+def test_the_newest_run_of_a_long_history_is_judged_against_its_rare_recipes_state(window_of, rng):
+    levels, is_rare = rng.normal(size=(3000, 2)), (np.arange(3000) < 80) | (np.arange(3000) == 2999)
+    levels[is_rare] += 50
+    levels[2999, 1] += 12
+    window = window_of(levels, context=is_rare.astype(str))
+    rows = judge(window, window.measurements, np.array([2998, 2999]), pd.Series([0.0, 0.0]), [])
+    assert list(rows["reason"]) == ["", "tool fault: s1"]

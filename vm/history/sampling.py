@@ -17,7 +17,7 @@ _PAUSE = 6  # times a tool's median gap between runs; without a lot column, a lo
 _FEWEST_LOTS = 3  # for their first wafers to be a kind
 _FEWEST_LATER = 3  # measured wafers from within lots, for their errors to be known
 _MOSTLY = 0.8
-_OVERDUE, _SHORTEST_OVERDUE = 2, 50  # times a long wait for a measurement; and runs
+_LONG_WAITS, _MEAN_WAITS, _SHORTEST_LAPSE = 2, 3, 50  # a lapse exceeds all three; the last is in runs
 
 
 class BlindSpot(NamedTuple):
@@ -60,7 +60,7 @@ def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
         if (is_here := np.isin(measured, rows)).any():
             places = np.searchsorted(rows, measured[is_here])
             arrivals = np.maximum(np.searchsorted(rows, arrived[is_here], "right") - 1, places)
-            limit = max(_OVERDUE * _long_wait(places), _OVERDUE * _long_wait(arrivals), _SHORTEST_OVERDUE)
+            limit = max(_longest_usual_wait(places), _longest_usual_wait(arrivals), _SHORTEST_LAPSE)
             overdue[rows] = _distances(np.union1d(places, arrivals), len(rows)) > limit
     return overdue
 
@@ -94,10 +94,11 @@ def _unmeasured_places(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]
     return []
 
 
-def _long_wait(places: NDArray[np.intp]) -> int:
-    """The second longest, so that one lapse does not pass for the habit."""
-    waits = np.sort(np.diff(np.unique(places)))
-    return int(waits[-2:][0]) if len(waits) else int(places.max())
+def _longest_usual_wait(places: NDArray[np.intp]) -> float:
+    """In runs. It goes by the second longest wait, so that one lapse does not pass for the habit."""
+    waits = np.sort(np.diff(np.unique(places), prepend=-1))
+    occasions = np.count_nonzero(waits > waits.mean() / 4)  # the wafers of one lot are one occasion
+    return float(max(_LONG_WAITS * waits[-2:][0], _MEAN_WAITS * waits.sum() / occasions))
 
 
 def _distances(places: NDArray[np.intp], count: int) -> NDArray[np.float64]:

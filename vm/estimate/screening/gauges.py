@@ -17,7 +17,7 @@ from vm.schemas.results import GAUGE_CHANGE
 
 _FAR = 20.0  # standard deviations; a smaller step may be the process's, and is learned as a shift
 _FEWEST_BEFORE, _FEWEST_AFTER = 8, 2
-_JUMP = 3.0  # times the median change from one measurement to the next
+_JUMP = 6.0  # times the median change from one measurement to the next; half of it, if the value halves
 _MOST_JUMPS = 5  # the largest are looked into
 _APART = 3.0  # standard deviations, within which a value still passes for the old level
 
@@ -52,6 +52,7 @@ def _jumps(sample: Sample) -> list[int]:
     values = pd.Series(sample.values).groupby(sample.regime)
     change = values.diff().abs()
     size = np.minimum(change, (values.shift(-1).fillna(values.obj) - values.shift(1)).abs())
+    size *= 1 + (values.obj.abs() < values.shift(1).abs() / 2)
     # Against the changes so far, since those in a larger unit would dwarf it.
     size = (size / change.expanding().median().shift(1).clip(lower=1e-9 * change.max()))[_FEWEST_BEFORE:]
     return sorted(size[size > _JUMP].nlargest(_MOST_JUMPS).index)

@@ -15,10 +15,11 @@ from vm.learn.arrays import Floats
 from vm.learn.features.scaling import RobustScaler, quantiles
 
 _WIDTHS = (21, 61)  # runs; the first follows drift closely, and the second outlasts a whole faulty lot
+_HISTORY = 2000  # runs before the wanted ones, from which the limits are learned
 _FEWEST_RUNS = 15  # in a regime, for it to have a state
 _TRIMMED = 8.0  # median deviations; further ones are faults, of which a short history may hold many
 _LIMIT = 5.5  # standard deviations
-_ABOVE_TYPICAL = 1.75, 10.0  # bounds on the limit, in multiples of the median run's worst z-score
+_ABOVE_TYPICAL = 1.75  # the least limit, in multiples of the median run's worst z-score
 _ROUTINE_RUNS, _ROUTINE_SHARE = 60, 0.01  # together: what happens this often is the tool's habit
 
 
@@ -54,23 +55,20 @@ class ControlChart:
 
     @classmethod
     def fit(cls, levels: SensorLevels, deviations: Deviations, width: int) -> Self:
-        # A lasting step inflates only one side's deviation, and a tie says nothing of the size of a move.
         _, before, after = deviations
-        noise = np.where(np.abs(before) < np.abs(after), before, after)
-        noise[noise == 0] = np.nan
-        for rows in levels.regimes:
-            size = np.abs(noise[rows])
-            noise[rows] = np.where(size > _TRIMMED * quantiles(size, np.array([0.5])), np.nan, noise[rows])
-        scales = RobustScaler.fit(np.vstack([noise, -noise]), np.tile(levels.regime, 2)).scales
-        scales = np.where((scales > 0) & ~levels.is_counter, scales, np.inf)
+        nearer = np.fmin(np.abs(before), np.abs(after))  # a lasting step inflates only one side
+        scales = _noise_scales(nearer, levels)
+        is_charted = ~np.isnan(before).all(axis=1)
+        if not is_charted.any():
+            return cls(width, scales * np.inf)
+
+        def z_scores(sizes: Floats) -> Floats:
+            return np.asarray(np.nan_to_num(sizes / scales[levels.regime])[is_charted])
 
         # Real sensors have heavy tails, and the worst of thousands is always far out.
-        z = np.nan_to_num(np.abs(before) / scales[levels.regime])[~np.isnan(before).all(axis=1)]
-        if not z.size:
-            return cls(width, scales * np.inf)
-        leeway = np.maximum(2 * _routine(z) / _LIMIT, 1)
-        worst = (z / leeway).max(axis=1)
-        limit = max(_LIMIT, np.clip(_routine(worst), *np.median(worst) * np.array(_ABOVE_TYPICAL)))
+        leeway = np.maximum(2 * _routine(z_scores(nearer), 1 / 4) / _LIMIT, 1)
+        worst = (z_scores(np.abs(before)) / leeway).max(axis=1)
+        limit = max(_LIMIT, float(_routine(worst, 1 / 2)), _ABOVE_TYPICAL * float(np.median(worst)))
         return cls(width, limit * leeway * scales)
 
     def severity(self, deviations: Deviations, levels: SensorLevels) -> Floats:
@@ -79,17 +77,34 @@ class ControlChart:
         return np.asarray(np.nan_to_num(size / self.limits[levels.regime]))
 
 
-def fault_severity(levels: SensorLevels) -> Floats:
-    """For each run and column, the highest severity on any chart. From 1 it is a fault."""
+def fault_severity(levels: SensorLevels, first: int = 0) -> Floats:
+    """For each run and column, the highest severity on any chart. From 1 it is a fault.
+
+    Only the runs from `first` on are wanted. Those long before it are not charted, and get 0.
+    """
+    states = [rows[rows < first][-max(_WIDTHS) :] for rows in levels.regimes]
+    rows = np.union1d(np.concatenate(states), np.arange(max(first - _HISTORY, 0), len(levels.values)))
+    recent = levels if len(rows) == len(levels.values) else levels[rows]
     severity = np.zeros(levels.values.shape)
     for width in _WIDTHS:
-        deviations = Deviations.of(levels, width)
-        chart = ControlChart.fit(levels, deviations, width)
-        np.maximum(severity, chart.severity(deviations, levels), out=severity)
+        deviations = Deviations.of(recent, width)
+        chart = ControlChart.fit(recent, deviations, width)
+        severity[rows] = np.maximum(severity[rows], chart.severity(deviations, recent))
     return severity
 
 
-def _routine(z: Floats) -> Floats:
-    """The size that so many runs reach that it is no exception. In a short history, the median."""
-    rank = min(_ROUTINE_RUNS + int(_ROUTINE_SHARE * len(z)), (len(z) + 1) // 2)
+def _noise_scales(sizes: Floats, levels: SensorLevels) -> Floats:
+    """The standard deviation of deviations of these sizes, by regime; infinite for what is not charted."""
+    sizes = np.where(sizes > 0, sizes, np.nan)  # a tie says nothing of how far a coarse sensor moves
+    for rows in levels.regimes:
+        sizes[rows] = np.where(
+            sizes[rows] > _TRIMMED * quantiles(sizes[rows], np.array([0.5])), np.nan, sizes[rows]
+        )
+    scales = RobustScaler.fit(np.vstack([sizes, -sizes]), np.tile(levels.regime, 2)).scales
+    return np.where((scales > 0) & ~levels.is_counter, scales, np.inf)
+
+
+def _routine(z: Floats, most: float) -> Floats:
+    """The size that so many runs reach that it is no exception. In a short history, the share `most` does."""
+    rank = min(_ROUTINE_RUNS + int(_ROUTINE_SHARE * len(z)), int(most * len(z)))
     return np.asarray(np.partition(z, -rank, axis=0)[-rank])

@@ -1,5 +1,6 @@
 """Runs every check, and puts what they find into each wafer's `trust` and `reason`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,7 +19,8 @@ from vm.schemas.results import GAUGE_CHANGE, change_in_words
 
 _TO_RECOVER = {"maintenance": 1, "counter-reset": 1, "shift": 5}  # measurements
 _FEWEST_MEASURED = 8  # for their range to mean anything
-_GRAVE = 3.0  # times its control limit; such a fault lowers the trust, however many measured wafers had one
+_VOUCHERS = 2  # measured cases of a condition, after which the held-out errors include its like
+_GRAVE = 10.0  # times its control limit; such a fault lowers the trust, however many measured wafers had one
 
 
 def judge(
@@ -57,11 +59,12 @@ def judge(
 def _sensor_flags(
     levels: SensorLevels, samples: pd.Series, is_measured: Mask, asked: Ints
 ) -> Iterator[TrustFlag]:
-    def is_vouched_for(severity: Floats) -> Mask:
-        """Whether two measured wafers were as bad, so that the held-out errors include the like."""
-        return np.asarray(severity[asked] <= np.sort(np.append(severity[is_measured], [0, 0]))[-2])
+    def is_vouched_for(severity: Floats | Mask) -> Mask:
+        """Whether enough measured wafers were as bad."""
+        seen = np.sort(np.append(severity[is_measured], np.zeros(_VOUCHERS)))
+        return np.asarray(severity[asked] <= seen[-_VOUCHERS])
 
-    faults, has_moved = fault_severity(levels), sensors.has_moved(levels)[asked]
+    faults, has_moved = fault_severity(levels, int(asked.min())), sensors.has_moved(levels)[asked]
     worst = faults.max(axis=1, initial=0)
     is_harmless = is_vouched_for(worst) & (worst[asked] < _GRAVE)
     yield naming("tool fault", faults[asked] * ~has_moved, levels.sensors, is_harmless)
@@ -73,9 +76,18 @@ def _sensor_flags(
 
     is_incomplete = sensors.is_incomplete(levels, samples)
     yield TrustFlag(is_incomplete[asked], "incomplete trace")
-    is_missing = sensors.is_missing(levels) & ~is_incomplete[:, None]
-    yield naming("no reading from", is_missing[asked], levels.sensors)
-    yield naming("stuck", sensors.is_stuck(levels)[asked], levels.sensors)
+    lapses = {
+        "no reading from": sensors.is_missing(levels) & ~is_incomplete[:, None],
+        "stuck": sensors.is_stuck(levels),
+    }
+    for lapse, is_lapsed in lapses.items():
+        is_over = ~sensors.is_ongoing(levels, is_lapsed)[asked].any(axis=1)
+        yield naming(
+            lapse,
+            is_lapsed[asked],
+            levels.sensors,
+            is_over & is_vouched_for(is_lapsed.max(axis=1, initial=0)),
+        )
 
 
 def _stale_flags(window: Window, screened: pd.DataFrame, asked: Ints) -> Iterator[TrustFlag]:
@@ -92,8 +104,13 @@ def _change_flags(
 ) -> Iterator[TrustFlag]:
     era = eras(runs, changes)
     since = (pd.Series(is_measured).groupby(era).transform("sum").to_numpy() - is_measured)[asked]
+    measured_after = Counter(
+        (changes[n].kind, changes[n].subject) for n in np.unique(era[is_measured]) if n >= 0
+    )
     for number in np.unique(era[asked]):
         if number >= 0:
             kind, _, subject, _ = changes[number]
-            is_early = (era[asked] == number) & (since < _TO_RECOVER[kind])
-            yield TrustFlag(is_early, f"too few measurements since {change_in_words(kind, subject)}")
+            # Once two new parts have been measured, the held-out errors include what a new one does.
+            if kind != "counter-reset" or measured_after[kind, subject] < _VOUCHERS:
+                is_early = (era[asked] == number) & (since < _TO_RECOVER[kind])
+                yield TrustFlag(is_early, f"too few measurements since {change_in_words(kind, subject)}")

@@ -29,6 +29,10 @@ class SensorLevels:
         sensors = np.array([features[column].sensor for column in columns], dtype=object)
         return cls(window.X[:, columns], sensors, window.regime)
 
+    def __getitem__(self, rows: Ints) -> Self:
+        """Every regime must keep a run, so that regimes keep their numbers."""
+        return type(self)(self.values[rows], self.sensors, self.regime[rows])
+
     @cached_property
     def regimes(self) -> list[Ints]:
         """The rows of each."""

@@ -70,6 +70,14 @@ def has_moved(levels: SensorLevels) -> Mask:
     return moved
 
 
+def is_ongoing(levels: SensorLevels, is_lapsed: Mask) -> Mask:
+    """The lapses that last up to their regime's newest run."""
+    ongoing = np.zeros_like(is_lapsed)
+    for rows in levels.regimes:
+        ongoing[rows[::-1]] = np.logical_and.accumulate(is_lapsed[rows[::-1]])
+    return ongoing
+
+
 def _streaks(is_true: Mask) -> Ints:
     """For each row, how many rows up to it are true without a break."""
     place = np.arange(1, len(is_true) + 1, dtype=np.int32)[:, None]
