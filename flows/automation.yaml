@@ -12,6 +12,7 @@ trigger:
     - vm.stale-feed
     - vm.measurements-stopped
     - vm.gauge-change
+    - vm.rows-missing
     - vm.quarantine-jump
     - vm.worse-than-baseline
     - vm.shift

@@ -41,7 +41,7 @@ def test_a_growing_trace_keeps_its_id(fab):
     assert fab.versions["samples"].tolist() == [6, 6, 6]
 
 
-def test_an_overwritten_file_replaces_its_old_contents(fab):
+def test_an_edited_file_corrects_and_withdraws(fab):
     rows = fab.traces(["A", "B", "C", "D"])
     fab.write("fdc/a.csv", rows)
     fab.write("lab/a.csv", {"wafer": ["A", "B", "C"], "depth": [1, 2, 3]})
@@ -55,9 +55,11 @@ def test_an_overwritten_file_replaces_its_old_contents(fab):
     assert sorted(fab.versions["run_id"]) == sorted(ids[["A", "B", "D"]])
     assert fab.runs.loc["B", "power||max"] == 5
     assert fab.results() == {"A": 1, "B": 2}
-    fab.write("lab/a.csv", {"wafer": ["A"], "depth": [9]})
+    assert fab.quarantine["key"].tolist() == ["C"]
+    fab.write("lab/a.csv", {"wafer": ["A", "B", "D"], "depth": [9, 2, 3]})
     fab.take_in()
-    assert fab.measurements["value"].tolist() == [9]
+    assert fab.results() == {"A": 9, "B": 2, "D": 3}
+    assert len(fab.measurements) == 3
     assert fab.quarantine.empty
 
 
@@ -78,17 +80,17 @@ def test_a_half_copied_file_is_taken_up_later(fab, name):
 
 def test_archived_files_leave_their_wafers_and_a_fragment_does_not_replace_one(fab):
     rows = fab.traces()
-    files = [fab.write("fdc/a.csv", rows[:-1]), fab.write("lab/a.csv", {"wafer": ["A"], "depth": [1]})]
+    files = [fab.write("fdc/a.csv", rows.drop(11)), fab.write("lab/a.csv", {"wafer": ["A"], "depth": [1]})]
     fab.take_in()
     before = fab.summaries
     for file in files:
         file.unlink()
     fab.take_in()
-    fab.write("fdc/b.csv", rows[-1:])
+    fab.write("fdc/b.csv", rows[11:12])
     intake = fab.take_in()
     pd.testing.assert_frame_equal(fab.summaries, before)
     assert fab.results() == {"A": 1}
-    assert intake.quarantined[["kind", "key", "count"]].values.tolist() == [["row", "C", 1]]
+    assert intake.quarantined[["kind", "key", "count"]].values.tolist() == [["row", "B", 1]]
 
 
 def test_a_renamed_file_changes_no_run(fab):
@@ -143,8 +145,8 @@ def test_new_settings_reread_everything_but_the_key_is_fixed(fab):
     fab.take_in()
     fab.set(sensors={"ignore": ["flow", "flwo"]})
     intake = fab.take_in()
-    assert len(intake.changed_runs) == 3
-    assert "flow||mean" not in fab.summaries
+    assert (intake.files_read, fab.store.state["ingest"]["unused_sensors"]) == (1, ["flow"])
+    assert fab.runs["flow||mean"].notna().all()
     assert "sensors.ignore: 'flwo' matches no column; is it 'flow'?" in intake.notes
     fab.set(sensors={"key": ["wafer", "stage"]})
     with pytest.raises(ConfigError, match=r"sensors\.key"):

@@ -52,11 +52,11 @@ def test_a_late_log_entry_is_acted_on_and_measured_picks_leave_the_list(config, 
     assert measure_next(config, Store(config.store)).empty
 
 
-def test_a_store_whose_runs_were_all_withdrawn_still_answers(set_up, tmp_path):
+def test_a_store_whose_runs_were_all_left_out_still_answers(set_up, tmp_path):
     config = set_up(FAB, tmp_path, metrology=FAB.metrology[:3])
     jobs.run(config)
-    for path in (tmp_path / "sensors").iterdir():
-        FAB.summary[:0].to_parquet(path)
+    sensors = config.sensors.model_copy(update={"skip": {"tool": ("*",)}})
+    config = config.model_copy(update={"sensors": sensors})
     assert jobs.run(config).read == 0
     assert export.estimates(config).empty
     assert "stale-feed" in [alert.kind for alert in read_status(config, Store(config.store), END).alerts]

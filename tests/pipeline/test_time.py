@@ -187,7 +187,7 @@ jobs.backfill(load_config(sys.argv[1]), every=timedelta(hours=8))
 
 def test_after_kill_9_before_or_after_a_commit_the_resumed_result_is_the_same(replayed, tmp_path):
     path = FAB.write(tmp_path)
-    for call, count in (("replace", 24), ("unlink", 8)):
+    for call, count in (("replace", 12), ("hardlink_to", 6), ("open", 30)):
         done = subprocess.run([sys.executable, "-c", KILLED, path, call, str(count)], check=False)
         assert done.returncode == -signal.SIGKILL
         assert 0 < len(first(load_config(path))) < 170

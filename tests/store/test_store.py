@@ -1,9 +1,11 @@
 import json
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from vm.errors import StoreError
+from vm.errors import DamagedStoreError, StoreError
 from vm.schemas.table import TIME, Column, Table
 from vm.store import Store, writing
 
@@ -35,13 +37,19 @@ def test_rows_are_replaced_by_key_and_read_by_time(tmp_path):
     assert list(Store(tmp_path).read(NOTES, since=day(5), until=day(6))["id"]) == ["b", "c"]
 
 
-def test_pandas_opens_a_table_directly(tmp_path):
+def texts(root):
+    return sorted(Store(root).read(NOTES)["text"])
+
+
+def newest_file(root):
+    return root / max(part.path for part in Store(root).head.files.values())
+
+
+def test_pandas_opens_a_tables_folder_directly(tmp_path):
     put(tmp_path, ("007", 1, "old"), ("d", 20, "late"))
     put(tmp_path, ("007", 1, "new"))
-    assert pd.read_parquet(tmp_path / "data/notes")[["id", "text"]].to_numpy().tolist() == [
-        ["007", "new"],
-        ["d", "late"],
-    ]
+    rows = pd.read_parquet(tmp_path / "data/notes")
+    assert rows[["id", "text"]].to_numpy().tolist() == [["007", "new"], ["d", "late"]]
 
 
 def test_nothing_shows_before_the_commit(tmp_path):
@@ -51,11 +59,15 @@ def test_nothing_shows_before_the_commit(tmp_path):
     assert Store(tmp_path).read(NOTES).empty
 
 
-def test_a_reader_follows_a_commit_that_replaced_its_files(tmp_path):
-    put(tmp_path, ("a", 1, "old"))
-    reader = Store(tmp_path)
-    put(tmp_path, ("a", 1, "new"))
-    assert list(reader.read(NOTES)["text"]) == ["new"]
+def test_a_few_commits_are_kept_and_a_reader_of_an_older_one_catches_up(tmp_path):
+    put(tmp_path, ("a", 1, "0"))
+    slow, slower = Store(tmp_path), Store(tmp_path)
+    put(tmp_path, ("a", 1, "1"))
+    assert list(slow.read(NOTES)["text"]) == ["0"]
+    for number in range(2, 12):
+        put(tmp_path, ("a", 1, str(number)))
+    assert list(slower.read(NOTES)["text"]) == ["11"]
+    assert 4 <= len(list(tmp_path.glob("objects/notes/*"))) == len(list(tmp_path.glob("commits/*"))) <= 5
 
 
 def test_a_second_writer_is_refused_until_the_first_is_done(tmp_path):
@@ -66,7 +78,7 @@ def test_a_second_writer_is_refused_until_the_first_is_done(tmp_path):
     ):
         pass
     put(tmp_path, ("a", 1, "after"))
-    assert len(Store(tmp_path).read(NOTES)) == 1
+    assert texts(tmp_path) == ["after"]
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -75,22 +87,75 @@ def test_a_newer_format_is_refused(tmp_path):
         Store(tmp_path)
 
 
-def test_a_lost_file_is_reported(tmp_path):
-    put(tmp_path, ("a", 1, "text"))
-    next(tmp_path.rglob("*.parquet")).unlink()
-    with pytest.raises(StoreError, match="restore it"):
-        Store(tmp_path).read(NOTES)
+@pytest.mark.parametrize("columns", [None, ["text"]])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        Path.unlink,
+        lambda p: p.write_bytes(p.read_bytes()[:-9]),
+        lambda p: p.write_bytes(p.read_bytes().replace(b"word", b"ward")),
+    ],
+    ids=["lost", "cut short", "one letter"],
+)
+def test_a_damaged_file_is_named(tmp_path, spoil, columns):
+    put(tmp_path, ("a", 1, "word"))
+    spoil(path := newest_file(tmp_path))
+    with pytest.raises(DamagedStoreError, match=path.name):
+        Store(tmp_path).read(NOTES, columns=columns)
 
 
-def test_files_that_are_not_the_stores_are_never_swept(tmp_path):
-    own = tmp_path / "data" / "traces.parquet"
-    own.parent.mkdir()
-    own.write_text("a user's file")
+def test_the_older_versions_of_a_damaged_file_are_not_cleared_away(tmp_path):
+    for text in ("sound", "word"):
+        put(tmp_path, ("a", 1, text))
+    path, files = newest_file(tmp_path), set(tmp_path.glob("objects/notes/*"))
+    path.write_bytes(path.read_bytes().replace(b"word", b"ward"))
+    for number in range(8):
+        put(tmp_path, ("b", 20, str(number)))
+    assert all(file.exists() for file in files)
+
+
+@pytest.mark.parametrize("manifest", ["older", "damaged", "altered", "lost"])
+def test_a_copy_stands_in_for_the_manifest(tmp_path, manifest):
+    put(tmp_path, ("a", 1, "first"))
+    path = tmp_path / "manifest.json"
+    older = path.read_bytes()
+    put(tmp_path, ("b", 20, "second"))
+    contents = {
+        "older": older,
+        "damaged": older[:50],
+        "altered": path.read_bytes().replace(b"notes", b"notez"),
+    }
+    path.write_bytes(contents[manifest]) if manifest in contents else path.unlink()
+    assert texts(tmp_path) == ["first", "second"]
+    put(tmp_path, ("c", 1, "third"))
+    assert texts(tmp_path) == ["first", "second", "third"]
+
+
+def test_files_of_commits_that_no_manifest_knows_stop_a_writer(tmp_path):
+    put(tmp_path, ("a", 1, "first"))
+    older = (tmp_path / "manifest.json").read_bytes()
+    for number in range(3):
+        put(tmp_path, (str(number), 20, "later"))
+    (tmp_path / "manifest.json").write_bytes(older)
+    shutil.rmtree(tmp_path / "commits")
+    with pytest.raises(StoreError, match="newer than every manifest"):
+        put(tmp_path, ("c", 1, "third"))
+
+
+def test_files_that_are_not_the_stores_are_never_cleared_away(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/traces.parquet").write_text("a user's file")
     with pytest.raises(StoreError, match="new folder"):
         put(tmp_path, ("a", 1, "text"))
-    own.unlink()
-    own.parent.rmdir()
+    shutil.rmtree(tmp_path / "data")
     put(tmp_path, ("a", 1, "text"))
-    own.write_text("a user's file")
+    paths = [tmp_path / folder / "traces.parquet" for folder in ("data", "data/notes", "objects/notes")]
+    for path in paths:
+        path.write_text("a user's file")
     put(tmp_path, ("b", 1, "text"))
-    assert own.exists()
+    assert all(path.exists() for path in paths)
+
+
+def test_a_record_cannot_be_deleted_from():
+    with pytest.raises(AssertionError, match="never deleted"):
+        Store().delete(NOTES, notes(("a", 1, "text")))

@@ -169,7 +169,7 @@ def _claim_for_demo(folder: Path) -> None:
 
 def _print_outcome(outcome: Outcome) -> None:
     from vm.report import sentences
-    from vm.results.status import change_alert
+    from vm.results.alerts import change_alert
 
     out = console()
     out.print(sentences.account(outcome), style="bold")

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
+from math import isnan
+from typing import Annotated, Any
 
 import typer
 
 from vm.cli.terminal import ConfigPath, console, print_table
 
+_FIRST = {
+    "live": "First told",
+    "hindsight": "First told, in hindsight,",
+    "backfill": "First estimate of a replay,",
+}
+
 
 def export(
     config: ConfigPath,
-    out: Annotated[Path, typer.Argument(help="A .parquet or .csv file.")],
+    out: Annotated[str, typer.Argument(help="A .parquet or .csv file, on disk or at an s3:// address.")],
     first: Annotated[bool, typer.Option("--first", help="The first estimates, not the latest.")] = False,
 ) -> None:
     """Write the estimates, one row per run and target."""
@@ -31,9 +37,9 @@ def explain(
     config: ConfigPath,
     key: Annotated[list[str] | None, typer.Argument(help="A wafer: one value for each key column.")] = None,
 ) -> None:
-    """Show the sensors that drive each target, or those behind one wafer's estimate."""
+    """Show the sensors that drive each target, or a wafer's first estimate and its revisions."""
     from vm.config import load_config
-    from vm.results.explanations import target_drivers, wafer_estimates
+    from vm.results.explanations import target_drivers, wafer_trails
 
     job, out = load_config(config), console()
     if not key:
@@ -42,15 +48,30 @@ def explain(
             ["Target", "Sensor", "Share of the sensors' effect"], [(t, s, f"{v:.0%}") for t, s, v in drivers]
         )
         return
-    for row in wafer_estimates(job, key).itertuples():
-        out.print(f"{row.target}, processed {row.processed_at:%Y-%m-%d %H:%M} UTC", style="bold")
-        facts = {
-            "estimate": f"{row.estimate:.6g} ({row.lower:.6g} to {row.upper:.6g})",
-            "baseline": f"{row.baseline:.6g}",
-            "measured": f"{row.measured:.6g}",
-            "trust": ": ".join(filter(None, [row.trust, row.reason])),
-            "sensors": row.drivers,
-        }
-        for name, fact in facts.items():
-            if fact not in ("", "nan", "nan (nan to nan)"):
-                out.print(f"  {name}: {fact.removesuffix(' (nan to nan)')}")
+    for trail in wafer_trails(job, key):
+        first, *revised = trail.estimates.itertuples()
+        out.print(f"{first.target}, processed {first.processed_at:%Y-%m-%d %H:%M} UTC", style="bold")
+        _print_estimate(f"{_FIRST[first.origin]} at {first.known_at:%Y-%m-%d %H:%M} UTC", first)
+        for row in revised:
+            if row.skipped:
+                out.print(f"  Smaller revisions, which are not kept: {row.skipped:,}")
+            cause = f", because {row.cause}" if row.cause else ""
+            _print_estimate(f"Revised at {row.known_at:%Y-%m-%d %H:%M} UTC{cause}", row)
+        for at, what in trail.measurements.itertuples(index=False):
+            out.print(f"  Measurement, recorded {at:%Y-%m-%d %H:%M} UTC: {what}")
+
+
+def _print_estimate(title: str, row: Any) -> None:
+    out = console()
+    out.print(f"  {title}")
+    interval = "" if isnan(row.lower) else f" ({row.lower:.6g} to {row.upper:.6g})"
+    facts = {
+        "estimate": "" if isnan(row.estimate) else f"{row.estimate:.6g}{interval}",
+        "baseline": "" if isnan(row.baseline) else f"{row.baseline:.6g}",
+        "trust": ": ".join(filter(None, [row.trust, row.reason])),
+        "sensors": row.drivers,
+        "model": row.model,
+    }
+    for name, fact in facts.items():
+        if fact:
+            out.print(f"    {name}: {fact}")

@@ -17,19 +17,24 @@ _SHOWN = 40
 
 def quarantine(
     config: ConfigPath,
-    out: Annotated[Path | None, typer.Option(help="Write all entries to a .parquet or .csv file.")] = None,
+    out: Annotated[str | None, typer.Option(help="Write all entries to a .parquet or .csv file.")] = None,
+    superseded: Annotated[bool, typer.Option("--all", help="Also list rows that were corrected.")] = False,
 ) -> None:
-    """List what was set aside and why, and the measurements that were released."""
+    """List what was set aside or withdrawn and why, and the measurements that were released."""
+    import pandas as pd
+
     from vm.config import load_config
     from vm.history.known import read_measurements
     from vm.pipeline.export import write_table
     from vm.results.estimates import open_store
-    from vm.results.quarantine import read_quarantine
+    from vm.results.quarantine import read_quarantine, read_retired
     from vm.schemas.names import shown
 
     job = load_config(config)
     store = open_store(job)
-    entries = read_quarantine(store)
+    names = [name for source in (job.metrology, *job.upstream) for name in source.names]
+    entries = pd.concat([read_retired(store, names, with_superseded=superseded), read_quarantine(store)])
+    entries = entries.sort_values("found_at", kind="stable")
     if len(entries):
         rows = entries.tail(_SHOWN)[["kind", "source", "key", "target", "count", "reason"]].astype(str)
         print_table(["Kind", "File", "Wafer", "Target", "Count", "Reason"], rows.to_numpy().tolist())
@@ -53,6 +58,23 @@ def release(
 ) -> None:
     """Learn from a measurement that was found gross, or was excluded."""
     _decide(config, key, "release", reason, target, pass_number)
+
+
+def withdraw(
+    config: ConfigPath,
+    file: Annotated[str, typer.Argument(help="The input file, as the alert names it.")],
+    keep: Annotated[
+        bool, typer.Option("--keep", help="The export was broken: keep the rows in use.")
+    ] = False,
+) -> None:
+    """Confirm that many rows were deleted from a file on purpose."""
+    from vm.config import load_config
+    from vm.pipeline.decisions import settle_missing
+
+    count = settle_missing(load_config(config), file, keep=keep)
+    console().print(
+        f"Kept {count:,} rows in use." if keep else f"Withdrew {count:,} rows. The next run acts on it."
+    )
 
 
 def _decide(

@@ -1,12 +1,21 @@
 """Value types that the config's sections share."""
 
 import re
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -34,6 +43,38 @@ class Limits(Section):
         return (values < self.lower) | (values > self.upper)
 
 
+@dataclass(frozen=True)
+class Address:
+    """A place in object storage: `s3://bucket/key`."""
+
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}".removesuffix("/")
+
+    def __truediv__(self, name: str) -> "Address":
+        return Address(self.bucket, f"{self.key}/{name}".removeprefix("/"))
+
+
+def parse_location(place: object) -> Path | Address:
+    """A local path or an `s3://` address. No other address is taken for a folder."""
+    if isinstance(place, Address):
+        return place
+    if not isinstance(place, str | Path):
+        raise ValueError(f'{place!r} is not a path; write it in quotes, like "exports/*.csv"')
+    # A Path has lost the second slash.
+    address = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]+):/+([^/]*)/?(.*)", str(place), re.DOTALL)
+    if not address:
+        return Path(place).expanduser()
+    scheme, bucket, key = address.groups()
+    if scheme.lower() not in ("s3", "s3a"):
+        raise ValueError(f"{scheme}:// addresses are not supported; give a local path, or s3://bucket/key")
+    if not re.fullmatch(r"[\w.-]+", bucket):  # it is not quoted, since it may hold a password
+        raise ValueError("write the address as s3://bucket/key, and give credentials in AWS_* variables")
+    return Address(bucket, key.strip("/"))
+
+
 def parse_duration(text: object) -> timedelta:
     """Read a span such as `90s`, `30min`, `4h` or `7d`."""
     if isinstance(text, timedelta):
@@ -52,9 +93,10 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def _beside_config(place: object, info: ValidationInfo) -> Path | Address:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    location = parse_location(place)
+    return folder / location if isinstance(location, Path) else location
 
 
 def _listed(value: object) -> object:
@@ -63,6 +105,6 @@ def _listed(value: object) -> object:
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
-Location = Annotated[Path, AfterValidator(_beside_config)]
+Location = Annotated[Path | Address, PlainValidator(_beside_config)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

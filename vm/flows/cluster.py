@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 
 from vm.config.job import Dask
-from vm.errors import ConfigError, VmError
+from vm.errors import VmError, missing_extra
 
 _LOOPBACK = {
     "host": "127.0.0.1",
@@ -25,9 +25,7 @@ def cluster(dask: Dask | None) -> Iterator[Executor | None]:
         from distributed import KilledWorker
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError as error:
-        raise ConfigError(
-            "The [dask] table needs prefect-dask. Install vm with its `dask` extra, or remove the table."
-        ) from error
+        raise missing_extra("dask", "The [dask] table") from error
     local = {"n_workers": dask.workers, "threads_per_worker": 1, "silence_logs": logging.ERROR, **_LOOPBACK}
     with DaskTaskRunner(address=dask.scheduler, cluster_kwargs=None if dask.scheduler else local) as runner:
         try:

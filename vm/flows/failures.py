@@ -10,7 +10,7 @@ from prefect import Task
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.states import Failed
 
-from vm.errors import VmError
+from vm.errors import OutageError, VmError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 
 def is_transient(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
-    """A share that dropped out, or a file that changed under the reader. Bad data is neither."""
+    """A share or a server that dropped out, or a file that changed under the reader. Bad data is neither."""
     error: object = state.data
-    if not isinstance(error, OSError) or error.errno in _LASTING:
+    if not isinstance(error, OSError | OutageError) or getattr(error, "errno", None) in _LASTING:
         return False
     log.warning("Trying again after: %s", error)
     return True

@@ -10,7 +10,7 @@ from prefect import flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
-from vm.config import Config, load_config, parse_duration
+from vm.config import Config, load_config
 from vm.errors import VmError
 from vm.flows import artifacts, events
 from vm.flows.cluster import cluster
@@ -19,10 +19,12 @@ from vm.flows.progress import ProgressBar
 from vm.history.series import LIVE, Series
 from vm.pipeline import jobs
 from vm.pipeline.jobs import Outcome
+from vm.pipeline.moments import span
+from vm.pipeline.updating import update
 from vm.report import sentences
 from vm.results.estimates import read_estimates
 from vm.results.status import read_status
-from vm.store import Store, writing
+from vm.store import Store
 
 __all__ = ["backfill", "run", "run_many"]
 
@@ -61,10 +63,7 @@ def backfill(config: str, start: str | None = None, end: str | None = None, ever
     """
     step = load_config(config)
     _name_run(f"{step.name} from {start or 'the start'} to {end or 'the end'}, every {every}")
-    try:
-        replay = partial(_replay, start=start or None, end=end or None, every=parse_duration(every))
-    except ValueError as error:
-        raise VmError(f"every: {error}") from error
+    replay = partial(_replay, start=start or None, end=end or None, every=span(every, "every"))
     return _publish(step, _update_store(step, replay))
 
 
@@ -90,7 +89,7 @@ def run_many(configs: list[str], as_of: str | None = None) -> list[Outcome]:
                 states = {path: run(path, as_of, return_state=True) for path in paths}
         results |= {path: state.result(raise_on_failure=False) for path, state in states.items()}
     if faults := [
-        f"{steps[path].name}: {own}" for path, own in results.items() if not isinstance(own, Outcome)
+        f"{steps[path].name}: {result}" for path, result in results.items() if not isinstance(result, Outcome)
     ]:
         raise VmError("\n".join([f"{len(faults)} of {len(steps)} steps failed", *faults]))
     return [results[path] for path in configs]
@@ -106,9 +105,9 @@ def run_many(configs: list[str], as_of: str | None = None) -> list[Outcome]:
 )
 def _update_store(config: Config, work: Callable[..., Outcome]) -> Outcome:
     """The stages are retried together, since a failed one leaves half its changes staged on the store."""
-    with writing(config.store) as store, cluster(config.dask) as workers:
+    with cluster(config.dask) as workers:
         hooks: dict[str, Any] = {"progress": ProgressBar(), "map_work": workers and workers.map}
-        return work(config, store, _ingest(config, store, **hooks), **hooks)
+        return update(config, lambda store: work(config, store, _ingest(config, store, **hooks), **hooks))
 
 
 @task(name="Run on Dask", task_run_name="Run {config.name} on Dask", cache_policy=NO_CACHE)

@@ -8,22 +8,10 @@ import pandas as pd
 
 from vm.config import Config
 from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, RUNS
+from vm.schemas.names import Feature
 from vm.schemas.results import DECISIONS
 from vm.store import Store
 from vm.store.lookup import is_in
-
-_RUN_COLUMNS = [
-    "run_id",
-    "key",
-    "started_at",
-    "ended_at",
-    "ready_at",
-    "route",
-    "context",
-    "lot",
-    "samples",
-    "ingested_at",
-]
 
 
 @dataclass(frozen=True)
@@ -52,8 +40,8 @@ class History:
 
     def __init__(self, config: Config, store: Store) -> None:
         self.config, self.store = config, store
-        self.versions = _in_process_order(store.read(RUNS, columns=_RUN_COLUMNS))
-        self.maintenance = store.read(MAINTENANCE)
+        self.versions = _in_process_order(store.read(RUNS, columns=list(RUNS.columns)))
+        self.maintenance = store.read(MAINTENANCE) if config.maintenance else MAINTENANCE.empty()
         self.measurements = read_measurements(store)
         self._features = Features(0, [], np.zeros((0, 0)), pd.DataFrame())
 
@@ -76,6 +64,8 @@ class History:
             since, until = started[first], started[min(last + ahead, len(started) - 1)]
             rows = _in_process_order(self.store.read(RUNS, since=since, until=until))
             rows = rows.drop(columns=list(RUNS.columns))
+            if unused := set(self.store.state["ingest"].get("unused_sensors", ())):
+                rows = rows[[name for name in rows if Feature.parse(name).sensor not in unused]]
             is_text = rows.columns.str.endswith("|category")
             numbers = rows.loc[:, ~is_text]
             self._features = Features(
@@ -99,13 +89,14 @@ class History:
             (self.maintenance, "done_at", ["tool", "done_at"]),
         ]
         return [
-            (rows[time], pd.util.hash_pandas_object(rows[own], index=False)) for rows, time, own in tables
+            (rows[time], pd.util.hash_pandas_object(rows[names], index=False)) for rows, time, names in tables
         ]
 
 
 def read_measurements(store: Store) -> pd.DataFrame:
     """Every measurement that has a run, oldest result first, with the user's `decision` and its `reason`."""
-    decisions = store.read(DECISIONS).sort_values("decided_at").drop_duplicates("measurement_id", keep="last")
+    decisions = store.read(DECISIONS, columns=["measurement_id", "decision", "reason", "decided_at"])
+    decisions = decisions.sort_values("decided_at").drop_duplicates("measurement_id", keep="last")
     rows = store.read(MEASUREMENTS).dropna(subset="run_id").merge(decisions, on="measurement_id", how="left")
     return rows.fillna({"decision": "", "reason": ""}).sort_values(["sequence", "measurement_id"])
 

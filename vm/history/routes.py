@@ -16,8 +16,8 @@ def usual_routes(route: pd.Series) -> dict[str, str]:
         chambers = set(name.split(SEPARATOR))
         homes = [
             tool
-            for tool, own in usual.items()
-            if chambers <= own or (chambers > own and counts[name] < _RARE * counts[tool])
+            for tool, visited in usual.items()
+            if chambers <= visited or (chambers > visited and counts[name] < _RARE * counts[tool])
         ]
         tools[name] = homes[0] if homes else name
         if not homes:

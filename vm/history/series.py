@@ -22,6 +22,7 @@ class Series:
     ingested_at: str | None = None  # of the newest run that it has seen
     maintenance: list[str] = field(default_factory=list)  # the newest log entries that it has seen
     digest: str = ""  # of a backfill's input up to the cut-off
+    has_gaps: bool = False  # some of its latest estimates were lost with a damaged file
 
     @classmethod
     def all(cls, store: Store) -> list[Self]:

@@ -1,21 +1,27 @@
 """The way in: whatever is new in the files, staged on the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
 from vm.config.sources import Inputs
-from vm.ingest.faults import Entry
+from vm.ingest.faults import Entry, some
 from vm.ingest.ledger import Ledger
 from vm.ingest.maintenance import read_maintenance, update_maintenance
-from vm.ingest.metrology.joins import UNMATCHED
-from vm.ingest.metrology.measurements import TOO_FEW_SITES, read_measured, update_measurements
+from vm.ingest.metrology.joins import UNMATCHED, Passes
+from vm.ingest.metrology.measurements import TOO_FEW_SITES, update_measurements
 from vm.ingest.metrology.readings import MeasuredFormat
+from vm.ingest.metrology.revisions import revise_readings
+from vm.ingest.metrology.scanning import read_measured
+from vm.ingest.record.absence import count_missing
+from vm.ingest.record.upgrade import upgrade_rows
 from vm.ingest.traces.chunks import two_at_a_time
-from vm.ingest.traces.scanning import MapFiles, take_in_sensors
-from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, QUARANTINE, READINGS
-from vm.schemas.names import SEPARATOR
+from vm.ingest.traces.revisions import follow_sensor_settings, revise_runs
+from vm.ingest.traces.scanning import MapFiles, read_sensors
+from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
+from vm.schemas.names import SEPARATOR, all_shown
+from vm.schemas.retired import CAUSES, missing_in_words
 from vm.store import Store
 
 
@@ -63,47 +69,58 @@ def take_in(
     log = (
         read_maintenance(ledger, log_files, config.maintenance) if log_files and config.maintenance else None
     )
-    revision = take_in_sensors(ledger, sensor_files, map_files)
+    runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due else None
     readings |= {f.section: read_measured(ledger, listing, f) for listing, f in pairs if f.is_embedded}
 
-    if ledger.has_new_settings:
-        _forget_what_is_no_longer_configured(config, store)
-    revision.stage(store)
+    upgrade_rows(ledger)
+    changed, retired = revise_runs(ledger, sensor_files, *runs) if runs else [RUNS.empty()] * 2
+    del runs  # it may fill much of the memory
+    if ledger.has_new_settings and ledger.has_history:
+        follow_sensor_settings(ledger, sensor_files)
+        _drop_unused_measurements(config, store)
     rejoined: set[tuple[str, str]] = set()
     for listing, format in pairs:
-        rejoined |= update_measurements(ledger, listing, format, readings[format.section], revision)
-    if log_files:
-        update_maintenance(store, log_files, log)
+        passes = Passes(store, format)
+        keys = revise_readings(ledger, listing, passes, readings[format.section])
+        rejoined |= update_measurements(ledger, passes, keys, pd.concat([changed, retired]))
+    if log_files and config.maintenance:
+        update_maintenance(ledger, log_files, config.maintenance, log)
+    if ledger.state.get("missing") and any(listing.read for listing in ledger.listings):
+        ledger.state["missing"] = count_missing(store)
     ledger.record()
     quarantined = _update_quarantine(ledger, rejoined)
 
-    notes = [*ledger.notes, *ledger.diagnostics.notes()]
+    notes = [*_retirements(ledger), *ledger.notes, *ledger.diagnostics.notes()]
+    notes += [missing_in_words(*entry) for entry in ledger.state.get("missing", {}).items()]
     if filtered := len(ledger.diagnostics.filtered_keys):
         notes.append(f"Runs with rows left out by sensors.only or sensors.skip: {filtered:,}.")
-    changed = revision.changed[["run_id", "started_at"]].sort_values(
-        ["started_at", "run_id"], ignore_index=True
-    )
+    changed = changed[["run_id", "started_at"]].sort_values(["started_at", "run_id"], ignore_index=True)
     files_read = len({source for listing in ledger.listings for source in listing.read})
     return Intake(files_read, changed, quarantined, notes)
 
 
-def _forget_what_is_no_longer_configured(config: Inputs, store: Store) -> None:
+def _drop_unused_measurements(config: Inputs, store: Store) -> None:
+    """Their readings stay, so they come back with their name."""
     names = [name for source in (config.metrology, *config.upstream) for name in source.all_names]
-    for table in (MEASUREMENTS, READINGS):
+    for table in (MEASUREMENTS, QUARANTINE):
         rows = store.read(table)
-        store.delete(table, rows[~rows["target"].isin(names)])
-    held = store.read(QUARANTINE)
-    store.delete(QUARANTINE, held[~held["target"].isin(["", *names])])
-    if not config.maintenance:
-        store.delete(MAINTENANCE, store.read(MAINTENANCE))
+        store.delete(table, rows[~rows["target"].isin(["", *names])])
+
+
+def _retirements(ledger: Ledger) -> Iterator[str]:
+    """A line for each cause and kind of fact that was taken out of use."""
+    for (cause, kind), rows in pd.concat(ledger.retired).groupby(["cause", "kind"]) if ledger.retired else ():
+        wafers, files = (some(all_shown(rows[name]).unique()) for name in ("key", "source"))
+        count = f"{len(rows):,} {kind}{'s' if len(rows) > 1 else ''}"
+        yield f"{CAUSES[cause]}: {count} of {wafers or 'all tools'}, in {files}."
 
 
 def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.DataFrame:
     """Replace the entries of the files and wafers that were looked at again, and return the new ones."""
     read = {source for listing in ledger.listings for source in listing.read}
-    if not (read or rejoined or ledger.diagnostics.entries or ledger.withdrawn):
+    if not (read or rejoined or ledger.diagnostics.entries or ledger.taken_away):
         return QUARANTINE.empty()
-    settled = ledger.withdrawn | {
+    settled = ledger.taken_away | {
         entry.source for entry in ledger.diagnostics.entries if entry.kind == "file"
     }
 

@@ -1,5 +1,6 @@
 """One call's account of the input files: which are new, which were read, and which were refused."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -9,13 +10,27 @@ import pandas as pd
 from vm.config.sources import Inputs, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, UnfitError, some
-from vm.ingest.sources.files import File, find_files, fixed_part
+from vm.ingest.sources.files import File, find_files, may_fill
 from vm.schemas.inputs import FILES
+from vm.schemas.retired import as_entries
+from vm.schemas.table import Table
 from vm.store import Store
 from vm.store.lookup import is_in
 
 Span = tuple[pd.Timestamp | None, pd.Timestamp | None]
 _DUE = -1  # a size that no file has
+# These settings choose among stored rows, or join them. They do not change how a file is read.
+_NOT_OF_READING = {
+    "path",
+    "ignore",
+    "targets",
+    "inputs",
+    "spread",
+    "range",
+    "min_sites",
+    "delay",
+    "max_delay",
+}
 
 
 @dataclass
@@ -26,8 +41,17 @@ class Listing:
     present: dict[str, File]
     due: dict[str, File]
     seen: pd.DataFrame
+    unchanged: set[str]  # due only because the settings are new
     read: dict[str, Span] = field(default_factory=dict)
     refused: dict[str, UnfitError] = field(default_factory=dict)
+
+    @property
+    def spans(self) -> pd.DataFrame:
+        """The `first_at` and `last_at` of each file that was read."""
+        spans = pd.DataFrame(
+            list(self.read.values()), pd.Index(self.read, dtype="str"), ["first_at", "last_at"]
+        )
+        return spans.apply(pd.to_datetime, utc=True).astype(FILES.dtypes["first_at"])
 
     def stored_span(self, sources: Collection[str]) -> Span:
         """The times between which the store holds what these files gave before."""
@@ -56,9 +80,10 @@ class Ledger:
         self.is_preview = is_preview
         self.diagnostics = Diagnostics()
         self.notes: list[str] = []
-        self.withdrawn: set[str] = set()
+        self.taken_away: set[str] = set()  # refused files that are gone
+        self.retired: list[pd.DataFrame] = []
         self.listings: list[Listing] = []
-        self.state = dict(store.state.get("ingest", {}))
+        self.state = copy.deepcopy(store.state.get("ingest", {}))
         self._seen = store.read(FILES)
         self._done = 0
 
@@ -68,27 +93,49 @@ class Ledger:
                 f"sensors.key: the store's runs are identified by {self.state['key']}, not {key}. "
                 "Change it back, or point `store` at a new folder."
             )
+        self.has_history = bool(self.state)
         self.has_new_settings = self.state.get("settings") != settings
         if self.has_new_settings:
             self.state |= {"key": key, "settings": settings, "fitted": []}
+        self.must_rejoin_all = bool(self.state.pop("must_rejoin_all", False)) or self.has_new_settings
+        self.former_settings: dict[str, str] = self.state.get("sections", {})
+        self.state["sections"] = {}
+        self.pruned_before = pd.Timestamp(self.state.get("pruned_before"))  # NaT if the store never was
 
     def list_files(self, section: str, source: Source) -> Listing:
         present = find_files(source.path, self.config.store, self.now.value)
         seen = self._seen[self._seen["section"] == section].set_index("source")
-        stamps = dict(zip(seen.index.tolist(), zip(seen["size"], seen["mtime_ns"], strict=True), strict=True))
-        due = {
-            name: file
-            for name, file in present.items()
-            if self.has_new_settings or stamps.get(name) != (file.size, file.mtime_ns)
-        }
-        if not present and not len(seen):
+        stamps = {row[0]: row[1:] for row in seen[["size", "mtime_ns", "version"]].itertuples(name=None)}
+        same = {name for name, file in present.items() if stamps.get(name) == file.stamp}
+        due = {name: file for name, file in present.items() if self.has_new_settings or name not in same}
+        unchanged = same.intersection(seen.index[seen["is_usable"]]) if self.has_new_settings else set()
+        reading = source.model_dump_json(exclude=_NOT_OF_READING, exclude_defaults=True)
+        self.state["sections"][section] = _digest([self.config.timezone, reading])[:12]
+        if not present and not len(seen) and section not in self.state["fitted"]:
             paths = some(map(str, source.path))
             # The first measurements come after the first runs, but their folder must be there.
-            if section == "sensors" or not all(fixed_part(path).exists() for path in source.path):
+            if section == "sensors" or not all(map(may_fill, source.path)):
                 raise ConfigError(f"{section}.path: no file matches {paths}")
             self.notes.append(f"{section}.path: no file matches {paths} yet.")
-        self.listings.append(Listing(section, present, due, seen))
+        self.listings.append(Listing(section, present, due, seen, unchanged))
         return self.listings[-1]
+
+    def retire(self, table: Table, rows: pd.DataFrame, section: str, cause: str | pd.Series) -> None:
+        """Stage facts as out of use. They stay in the store, with the time and the cause."""
+        if len(rows):
+            marks = {
+                "retired_at": self.now,
+                "cause": cause,
+                "settings": self.former_settings.get(section, ""),
+            }
+            rows = pd.concat([rows, pd.DataFrame(marks, rows.index)], axis=1)
+            self.store.retire(table, rows)
+            self.retired.append(as_entries(table, rows))
+
+    def new_row_ids(self, count: int) -> range:
+        first = self.state.get("next_row_id", 0)
+        self.state["next_row_id"] = first + count
+        return range(first, first + count)
 
     def advance(self, files: int) -> None:
         self._done += files
@@ -120,7 +167,11 @@ class Ledger:
         for listing in self.listings:
             for source, file in listing.due.items():
                 row = {"section": listing.section, "source": source, "size": file.size}
-                row |= {"mtime_ns": file.mtime_ns, "is_usable": source in listing.read}
+                row |= {
+                    "mtime_ns": file.mtime_ns,
+                    "version": file.version,
+                    "is_usable": source in listing.read,
+                }
                 if self._is_pending(listing, source):
                     pending.append(source)
                     if not self.has_new_settings:
@@ -134,7 +185,7 @@ class Ledger:
             # A refused file that is taken away leaves the quarantine, and is due if it comes back.
             bad = listing.seen[~listing.seen["is_usable"] & (listing.seen["size"] != _DUE)].reset_index()
             for row in bad[~is_in(bad["source"], listing.present)].to_dict("records"):
-                self.withdrawn.add(str(row["source"]))
+                self.taken_away.add(str(row["source"]))
                 rows.append(row | {"size": _DUE})
         if pending:
             self.notes.append(f"Still being copied, and left for a later run: {some(sorted(set(pending)))}.")
@@ -151,4 +202,8 @@ def _fingerprint(config: Inputs) -> str:
     """Changes with whatever decides how a file is read, but not with where the files are."""
     sections = (config.sensors, config.metrology, *config.upstream, config.maintenance, config.capacity)
     settings = [s.model_dump_json(exclude={"path"}, exclude_defaults=True) for s in sections if s]
-    return hashlib.sha256(repr([config.timezone, bool(config.metrology.path), settings]).encode()).hexdigest()
+    return _digest([config.timezone, bool(config.metrology.path), settings])
+
+
+def _digest(settings: list[object]) -> str:
+    return hashlib.sha256(repr(settings).encode()).hexdigest()

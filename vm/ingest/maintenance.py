@@ -10,15 +10,18 @@ from vm.ingest.formats.columns import require
 from vm.ingest.formats.readers import Dialect, open_table
 from vm.ingest.formats.times import as_instants, unreadable
 from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.record.reconciling import Feed, reconcile
+from vm.ingest.record.settings import follow_settings, is_selected
 from vm.ingest.sources.files import File
 from vm.schemas.inputs import MAINTENANCE
-from vm.store import Store
+
+_FEED = Feed(MAINTENANCE, subject=("tool",), times=("done_at",))
 
 
 def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.DataFrame:
     """Return the entries of the due files. Nothing is staged yet."""
     dialect = Dialect.of(ledger.config, "maintenance", log)
-    parts = [MAINTENANCE.empty()]
+    parts = [MAINTENANCE.empty()[["tool", "done_at", "source"]]]
     for source, file in listing.due.items():
         diagnostics = Diagnostics()
         try:
@@ -30,14 +33,22 @@ def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.D
             listing.read[source] = (ledger.now, ledger.now)
         ledger.advance(1)
     ledger.check_fit(listing)
-    return pd.concat(parts).drop_duplicates()
+    return pd.concat(parts, ignore_index=True).drop_duplicates()
 
 
-def update_maintenance(store: Store, listing: Listing, entries: pd.DataFrame) -> None:
+def update_maintenance(ledger: Ledger, listing: Listing, log: Maintenance, entries: pd.DataFrame) -> None:
+    def timeline(rows: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({"at": rows["done_at"], "may_be_later": True, "is_late": True})
+
+    def passes(rows: pd.DataFrame) -> pd.Series:
+        return is_selected(log, lambda name: rows["tool"] if name == log.tool else None, rows.index)
+
     if listing.read:
-        stored = store.read(MAINTENANCE)
-        store.delete(MAINTENANCE, stored[stored["source"].isin(list(listing.read))])
-        store.upsert(MAINTENANCE, entries)
+        entries = entries[~(entries["done_at"] < ledger.pruned_before)]
+        entries = entries.assign(place=entries.groupby("source").cumcount())
+        reconcile(ledger, listing, _FEED, ledger.store.read(MAINTENANCE), entries, timeline)
+    if ledger.has_new_settings:
+        follow_settings(ledger, listing, MAINTENANCE, passes, identity=["tool", "done_at"])
 
 
 def _entries(file: File, log: Maintenance, dialect: Dialect, diagnostics: Diagnostics) -> list[pd.DataFrame]:

@@ -13,10 +13,10 @@ from vm.estimate.target import Result, Task, estimate_target
 from vm.history.known import History, Known
 from vm.history.series import LIVE, Series
 from vm.history.window import Window, load_window, spans
+from vm.pipeline.audit import stage_estimates
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
 from vm.pipeline.weights import Weights
-from vm.schemas.results import CHANGES, ESTIMATES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
-from vm.store.lookup import is_in
+from vm.schemas.results import CHANGES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
 
 _SHORTEST_LIST = 20  # picks are stored for at least this budget
 
@@ -56,7 +56,8 @@ class Advancer:
         """Stage the cut-off's work, and say whether there was any."""
         seen = self.store.read(SCREENING, series=self.series.name)
         is_new = new_runs(self.series, known)
-        due = due_runs(self.config, self.store, self.series, known, is_new, seen)
+        causes = due_runs(self.config, self.store, self.series, known, is_new, seen)
+        due = causes.index.to_numpy()
         if not len(due):
             return False
         done = 0
@@ -67,7 +68,7 @@ class Advancer:
             window, is_newest = load_window(self.history, known, span), span.stop == len(known.runs)
             tasks = self._tasks(known, window, asked, is_newest, has_picks)
             results = list(self.map_tasks(estimate_target, tasks))
-            self._stage_estimates(tasks, results, is_new[span][asked])
+            self._stage_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])
             for task, result in zip(tasks, results, strict=True):
                 self._stage_findings(task, result, is_newest)
                 is_judged = result.screened["row"].isin(asked) | is_newest
@@ -79,7 +80,7 @@ class Advancer:
         self.series.settings = settings_of(self.config)
         self.series.ingested_at = known.runs["ingested_at"].max().isoformat()
         self.series.maintenance = maintenance_times(known)
-        self.series.cutoff = known.cutoff.isoformat()
+        self.series.cutoff, self.series.has_gaps = known.cutoff.isoformat(), False
         self.series.save(self.store)
         return True
 
@@ -111,7 +112,9 @@ class Advancer:
             for target in self.config.metrology.all_targets
         ]
 
-    def _stage_estimates(self, tasks: list[Task], results: list[Result], is_new: np.ndarray) -> None:
+    def _stage_estimates(
+        self, tasks: list[Task], results: list[Result], is_new: np.ndarray, causes: pd.Series
+    ) -> None:
         name, cutoff = self.series.name, tasks[0].cutoff
         runs = tasks[0].window.runs.iloc[tasks[0].asked].reset_index(drop=True)
         origin: str | np.ndarray = "backfill"
@@ -120,19 +123,11 @@ class Advancer:
             recent = min(cutoff - self.config.model.horizon, self.series.reached or cutoff)
             origin = np.where(runs["ready_at"] > recent, "live", "hindsight")
         runs = runs.rename(columns={"ended_at": "processed_at"}).assign(
-            known_at=cutoff, origin=origin, is_new=is_new
+            known_at=cutoff, origin=origin, is_new=is_new, cause=causes.array
         )
         pairs = zip(tasks, results, strict=True)
         rows = pd.concat([runs.join(result.estimates).assign(target=task.target) for task, result in pairs])
-        self.store.upsert(ESTIMATES, rows[list(ESTIMATES.columns)], series=name)
-
-        first = rows[rows["is_new"] & (rows["origin"] != "hindsight")]
-        if len(first):
-            # A corrected trace may have moved, but a row can only be replaced within its week.
-            since = first["started_at"].min() - pd.Timedelta(weeks=1)
-            had = self.store.read(FIRST_ESTIMATES, series=name, since=since, columns=["run_id"])
-            first = first[~is_in(first["run_id"], had["run_id"])]
-            self.store.upsert(FIRST_ESTIMATES, first[list(ESTIMATES.columns)], series=name)
+        stage_estimates(self.store, name, rows)
 
         trust = rows["trust"].to_numpy().reshape(len(tasks), -1)[:, is_new]
         is_refused = (trust == "none").all(axis=0)

@@ -1,6 +1,7 @@
-"""The user's last word on a measurement."""
+"""The user's last word: on a measurement, and on rows that went from a file all at once."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 import pandas as pd
@@ -8,13 +9,17 @@ import pandas as pd
 from vm.config import Config
 from vm.errors import VmError
 from vm.history.known import read_measurements
+from vm.ingest.record.absence import count_missing
+from vm.pipeline.updating import update
 from vm.results.estimates import open_store
-from vm.schemas.inputs import RUNS
+from vm.schemas.inputs import MISSING, ROLLED_OUT, RUNS
 from vm.schemas.names import SEPARATOR, shown
 from vm.schemas.results import DECISIONS
-from vm.store import writing
+from vm.schemas.retired import FACTS
+from vm.schemas.table import WITHDRAWN
+from vm.store import Store
 
-__all__ = ["decide"]
+__all__ = ["decide", "settle_missing"]
 
 
 def decide(
@@ -30,10 +35,11 @@ def decide(
     if not reason.strip():
         raise VmError("Give a --reason; it is kept with the decision.")
     open_store(config)
-    with writing(config.store) as store:
+    name = shown(SEPARATOR.join(key))
+
+    def work(store: Store) -> pd.DataFrame:
         runs = store.read(RUNS, columns=["run_id", "key", "started_at"]).drop_duplicates("run_id")
         runs = runs[runs["key"] == SEPARATOR.join(key)].sort_values("started_at")
-        name = shown(SEPARATOR.join(key))
         if runs.empty:
             raise VmError(
                 f"No run has the key {name}. Give one value for each of {list(config.sensors.key)}."
@@ -50,4 +56,39 @@ def decide(
         rows = rows.assign(decision=decision, reason=reason, decided_at=pd.Timestamp.now("UTC"))
         store.upsert(DECISIONS, rows[list(DECISIONS.columns)])
         store.commit()
-    return rows
+        return rows
+
+    return update(config, work)
+
+
+def settle_missing(config: Config, file: str, *, keep: bool = False) -> int:
+    """Withdraw the rows that went from a file at once, or keep them for good. Return how many there were."""
+    open_store(config)
+
+    def work(store: Store) -> int:
+        state = store.state["ingest"]
+        missing, typed = state.get("missing", {}), Path(file).absolute().as_posix()
+        sources = [
+            s
+            for s in missing
+            if file == shown(s) or any(typed.endswith(f"/{p}") or typed == p for p in s.split(SEPARATOR))
+        ]
+        if not sources:
+            others = f" They are missing from {', '.join(map(shown, missing))}." if missing else ""
+            raise VmError(f"No rows await a decision for {file}.{others}")
+        for table in FACTS:
+            rows = store.read(table)
+            rows = rows[
+                (rows["presence"] == MISSING) & rows["sources" if table is RUNS else "source"].isin(sources)
+            ]
+            if keep:
+                store.upsert(table, rows.assign(presence=ROLLED_OUT))
+            else:
+                store.retire(
+                    table, rows.assign(retired_at=pd.Timestamp.now("UTC"), cause=WITHDRAWN, settings="")
+                )
+        state |= {"missing": count_missing(store), "must_rejoin_all": True}
+        store.commit()
+        return int(sum(missing[source] for source in sources))
+
+    return update(config, work)

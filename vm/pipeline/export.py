@@ -1,17 +1,15 @@
 """Tables as users get them: their own key columns back, in Parquet or CSV."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
+from vm.pipeline.destinations import Place, check_destination, write_file
 from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
-from vm.store.atomic import replacing
 
-__all__ = ["estimates", "write_table"]
+__all__ = ["check_destination", "estimates", "write_table"]
 
 _COLUMNS = [
     *("target", "processed_at", "measured", "estimate", "baseline", "lower", "upper", "out_of_spec"),
@@ -33,49 +31,33 @@ def estimates(config: Config, *, first: bool = False) -> pd.DataFrame:
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Put the key, pass, tool and context first, under the names that they have in the user's files."""
     sensors = config.sensors
-    own = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
+    labels = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
     if sensors.tool:
-        own.setdefault(sensors.tool, all_shown(rows["tool"]))
-    if "context" in rows:
-        own |= {
-            name: values
-            for name, values in _split(rows["context"], sensors.context).items()
-            if name not in own
-        }
-    # A user's column that is called like one of ours gives way.
-    renamed = {f"{name}_" if name in columns else name: values for name, values in own.items()}
+        labels.setdefault(sensors.tool, all_shown(rows["tool"]))
+    for name, values in _split(rows["context"], sensors.context).items() if "context" in rows else ():
+        labels.setdefault(name, values)
+    # A user's column that is called like one of the export's gives way.
+    renamed = {f"{name}_" if name in columns else name: values for name, values in labels.items()}
     return pd.concat([pd.DataFrame(renamed), rows[columns]], axis=1)
 
 
-def write_table(rows: pd.DataFrame, path: Path, config: Config) -> None:
+def write_table(rows: pd.DataFrame, path: Place, config: Config) -> None:
     """Write Parquet or CSV, as the name says. The file appears whole or not at all."""
     check_table_destination(path, config)
-    with replacing(path) as temporary:
-        if path.suffix.lower() == ".csv":
-            is_text = pd.api.types.is_string_dtype
-            rows = pd.DataFrame({name: _inert(own) if is_text(own) else own for name, own in rows.items()})
-            rows.to_csv(temporary, index=False, header=list(_inert(pd.Series(rows.columns))))
-        else:
-            rows.to_parquet(temporary, index=False)
+    if str(path).lower().endswith(".csv"):
+        is_text = pd.api.types.is_string_dtype
+        rows = pd.DataFrame(
+            {name: _inert(cells) if is_text(cells) else cells for name, cells in rows.items()}
+        )
+        data = rows.to_csv(index=False, header=list(_inert(pd.Series(rows.columns)))).encode()
+    else:
+        data = rows.to_parquet(index=False)
+    write_file(data, path, config)
 
 
-def check_table_destination(path: Path, config: Config) -> None:
-    if path.suffix.lower() not in (".parquet", ".csv"):
-        raise VmError(f"{path}: the name must end in .parquet or .csv.")
-    check_destination(path, config)
-
-
-def check_destination(path: Path, config: Config) -> None:
-    """Refuse to write over an input, among the inputs, or into the store; and make the folder."""
-    full = path.resolve()
-    sources = [config.sensors, config.metrology, *config.upstream, *filter(None, [config.maintenance])]
-    patterns = [pattern.resolve() for source in sources for pattern in source.path]
-    if any(
-        full.match(str(pattern)) or full.is_relative_to(pattern)
-        for pattern in [*patterns, config.store.resolve()]
-    ):
-        raise VmError(f"{path} lies among the config's input files or in its store. Choose another place.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+def check_table_destination(path: Place, config: Config) -> None:
+    if not str(place := check_destination(path, config)).lower().endswith((".parquet", ".csv")):
+        raise VmError(f"{place}: the name must end in .parquet or .csv.")
 
 
 def _split(joined: pd.Series, names: tuple[str, ...]) -> dict[str, pd.Series]:

@@ -14,9 +14,11 @@ from vm.history.known import History
 from vm.history.series import Series
 from vm.ingest import Intake, take_in
 from vm.pipeline.cutoff import Advancer, Progress, Tally
-from vm.pipeline.moments import moment
+from vm.pipeline.moments import moment, span
+from vm.pipeline.updating import update
 from vm.results.comparison import Comparison, comparisons
-from vm.store import Store, writing
+from vm.store import Store
+from vm.store.identity import adopt_step, check_step
 
 __all__ = ["Outcome", "backfill", "estimate", "ingest", "replay", "run"]
 
@@ -36,6 +38,15 @@ class Outcome:
     waiting: int  # runs whose trace may still go on
     comparisons: list[Comparison]
 
+    def __repr__(self) -> str:
+        counts = {"read": self.read, "quarantined": self.quarantined} | vars(self.tally)
+        shown = [
+            f"{name}={counts[name]:,}"
+            for name in ("read", "estimated", "refused", "quarantined", "revised", "refits")
+        ]
+        reached = f" to {self.cutoff:%Y-%m-%d %H:%M} UTC" if self.cutoff else ""
+        return f"<Outcome of {self.series}{reached}: {' '.join(shown)}>"
+
     @property
     def quarantined(self) -> int:
         return self.intake.lost_runs
@@ -48,10 +59,13 @@ class Outcome:
 
 def run(config: Config, *, as_of: When = None, progress: Progress | None = None) -> Outcome:
     """Take in what has arrived, estimate the new runs and revise recent ones."""
-    with writing(config.store) as store:
+
+    def work(store: Store) -> Outcome:
         return estimate(
             config, store, ingest(config, store, progress=progress), as_of=as_of, progress=progress
         )
+
+    return update(config, work)
 
 
 def backfill(
@@ -59,19 +73,25 @@ def backfill(
     *,
     start: When = None,
     end: When = None,
-    every: timedelta = timedelta(hours=6),
+    every: timedelta | str = timedelta(hours=6),
     progress: Progress | None = None,
 ) -> Outcome:
     """Replay history as a schedule would have met it. By default all of it."""
-    with writing(config.store) as store:
+    interval = span(every, "every")
+
+    def work(store: Store) -> Outcome:
         intake = ingest(config, store, progress=progress)
-        return replay(config, store, intake, start=start, end=end, every=every, progress=progress)
+        return replay(config, store, intake, start=start, end=end, every=interval, progress=progress)
+
+    return update(config, work)
 
 
 def ingest(
     config: Config, store: Store, *, progress: Progress | None = None, map_work: Map | None = None
 ) -> Intake:
     """Stage what is new in the files. It is committed with the first estimates."""
+    check_step(store, config)
+    adopt_step(store, config)
     options: dict[str, Any] = {"map_files": map_work} if map_work else {}
     if progress:
         options["progress"] = lambda done, total: progress("Reading files", done, total)

@@ -1,10 +1,10 @@
-"""Times as users type them."""
+"""Times and durations as users type them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pandas as pd
 
-from vm.config import Config
+from vm.config import Config, parse_duration
 from vm.errors import VmError
 
 
@@ -20,3 +20,11 @@ def moment(when: datetime | str, config: Config) -> pd.Timestamp:
     if at.tzinfo is None:
         at = at.tz_localize(config.timezone, ambiguous=True, nonexistent="shift_forward")
     return at.tz_convert("UTC").as_unit("us")
+
+
+def span(duration: timedelta | str, name: str) -> timedelta:
+    """A duration such as "6h", given for the option `name`."""
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise VmError(f"{name}: {error}") from error

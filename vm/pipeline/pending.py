@@ -7,12 +7,16 @@ from vm.config import Config
 from vm.estimate.fitting import settings_of
 from vm.history.known import Known
 from vm.history.series import LIVE, Series
-from vm.learn.arrays import Ints, Mask
+from vm.learn.arrays import Mask
 from vm.schemas.results import ESTIMATES
 from vm.store import Store
 from vm.store.lookup import is_in
 
 _REMEMBERED = 200  # maintenance entries
+# The causes of a revision that concern the run itself.
+NEW_SETTINGS = "the settings changed"
+NEW_SAMPLES = "its sensor data came or changed"
+MEASURED = "its measurement came or changed"
 
 
 def new_runs(series: Series, known: Known) -> Mask:
@@ -27,28 +31,58 @@ def new_runs(series: Series, known: Known) -> Mask:
 
 def due_runs(
     config: Config, store: Store, series: Series, known: Known, is_new: Mask, seen: pd.DataFrame
-) -> Ints:
-    """The positions of the runs within the horizon of any news. `seen` is the series' screening table."""
+) -> pd.Series:
+    """Why each run is due, by its position. `seen` is the series' screening table."""
     runs, identity = known.runs, ["measurement_id", "run_id", "decision"]
     news = pd.concat([known.measurements[identity], seen[identity]]).drop_duplicates(keep=False)
+    has_news = is_in(runs["run_id"], news["run_id"])
     started, horizon = runs["started_at"].to_numpy("datetime64[us]"), np.timedelta64(config.model.horizon)
     serviced = np.array(list(set(maintenance_times(known)) - set(series.maintenance)), "datetime64[us]")
-    moments = np.union1d(started[is_new | is_in(runs["run_id"], news["run_id"])], serviced)
-    is_due = np.searchsorted(moments, started + horizon, "right") > np.searchsorted(
-        moments, started - horizon
-    )
-    if series.settings != settings_of(config):
-        is_due[:] = True
-    elif len(news) and len(runs):
-        # Runs that had no model get one as soon as there are measurements enough, however old they are.
-        since = runs["started_at"].iloc[-config.model.window :].min()
-        latest = store.read(ESTIMATES, series=series.name, since=since, columns=["run_id", "target", "model"])
-        targets = known.measurements.loc[is_in(known.measurements["run_id"], news["run_id"]), "target"]
-        waiting = latest[(latest["model"] == "") & is_in(latest["target"], targets)]
-        is_due |= is_in(runs["run_id"], waiting["run_id"])
+
+    def is_near(moments: np.ndarray) -> Mask:
+        moments = np.sort(moments)
+        first, last = (
+            moments.searchsorted(started - horizon),
+            moments.searchsorted(started + horizon, "right"),
+        )
+        return np.asarray(last > first)
+
+    nobody = np.zeros(len(runs), dtype=bool)
+    has_new_settings = series.settings != settings_of(config)
+    causes = {
+        NEW_SETTINGS: nobody | has_new_settings,
+        NEW_SAMPLES: is_new,
+        MEASURED: has_news,
+        "a measurement nearby came or changed": is_near(started[has_news]),
+        "maintenance was logged": is_near(serviced),
+        "runs nearby came or changed": is_near(started[is_new]),
+        "there are more measurements": nobody
+        if has_new_settings
+        else _lack_model(config, store, series, known, news),
+        "a damaged file was rebuilt": _lack_estimate(store, series, known) if series.has_gaps else nobody,
+    }
+    applies = np.array(list(causes.values()))
     if series.start:
-        is_due &= (runs["ready_at"] > series.start).to_numpy()
-    return np.flatnonzero(is_due)
+        applies &= (runs["ready_at"] > series.start).to_numpy()
+    due = np.flatnonzero(applies.any(axis=0))
+    return pd.Series(pd.Index(causes).take(applies[:, due].argmax(axis=0)), due)
+
+
+def _lack_model(config: Config, store: Store, series: Series, known: Known, news: pd.DataFrame) -> Mask:
+    """Runs that had no model get one as soon as there are measurements enough, however old they are."""
+    if news.empty or known.runs.empty:
+        return np.zeros(len(known.runs), dtype=bool)
+    since = known.runs["started_at"].iloc[-config.model.window :].min()
+    latest = store.read(ESTIMATES, series=series.name, since=since, columns=["run_id", "target", "model"])
+    targets = known.measurements.loc[is_in(known.measurements["run_id"], news["run_id"]), "target"]
+    waiting = latest[(latest["model"] == "") & is_in(latest["target"], targets)]
+    return is_in(known.runs["run_id"], waiting["run_id"])
+
+
+def _lack_estimate(store: Store, series: Series, known: Known) -> Mask:
+    return ~is_in(
+        known.runs["run_id"], store.read(ESTIMATES, series=series.name, columns=["run_id"])["run_id"]
+    )
 
 
 def maintenance_times(known: Known) -> list[str]:

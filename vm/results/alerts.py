@@ -10,6 +10,8 @@ from vm.history.window import Window
 from vm.results.comparison import Comparison
 from vm.schemas.names import shown
 from vm.schemas.results import GAUGE_CHANGE, change_in_words
+from vm.schemas.retired import missing_in_words
+from vm.store import Store
 
 RECENT = pd.Timedelta(days=7)
 _DAY = pd.Timedelta(days=1)
@@ -89,6 +91,12 @@ def quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timest
         return []
     message = f"New entries in the quarantine within a day: {len(today):,}. See `vm quarantine`."
     return [Alert("quarantine-jump", message)]
+
+
+def rows_missing(store: Store) -> list[Alert]:
+    """Until the rows are back in their file, or the user has decided."""
+    missing = store.state.get("ingest", {}).get("missing", {})
+    return [Alert("rows-missing", missing_in_words(source, count)) for source, count in missing.items()]
 
 
 def worse_than_baseline(comparison: Comparison) -> list[Alert]:

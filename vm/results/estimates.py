@@ -9,6 +9,7 @@ from vm.history.series import LIVE, Series
 from vm.schemas.inputs import RUNS
 from vm.schemas.results import ESTIMATES, FIRST_ESTIMATES, SCREENING
 from vm.store import Store
+from vm.store.identity import check_step
 from vm.store.lookup import is_in
 
 
@@ -17,6 +18,7 @@ def open_store(config: Config) -> Store:
     store = Store(config.store)
     if not store.state:
         raise VmError(f"{config.store} holds nothing yet. Start with `vm run` or `vm backfill`.")
+    check_step(store, config)
     return store
 
 
@@ -38,7 +40,7 @@ def read_estimates(
     order = (
         [series] if series else [*([] if first else [current_series(store)]), *Series.by_precedence(store)]
     )
-    names = dict.fromkeys(own.name for own in order)
+    names = dict.fromkeys(candidate.name for candidate in order)
     frames = [
         store.read(table, series=name, since=since).sort_values("known_at", ascending=first) for name in names
     ]
@@ -61,7 +63,9 @@ def accepted_measurements(store: Store, series: Series | None = None) -> pd.Data
 def verdicts(store: Store, series: Series | None = None) -> pd.Series:
     """By measurement_id, why screening set each aside; empty text for the sound ones."""
     order = [series] if series else [current_series(store), *Series.by_precedence(store)]
-    rows = pd.concat(store.read(SCREENING, series=name) for name in dict.fromkeys(own.name for own in order))
+    rows = pd.concat(
+        store.read(SCREENING, series=name) for name in dict.fromkeys(candidate.name for candidate in order)
+    )
     return rows.drop_duplicates("measurement_id").set_index("measurement_id")["reason"]
 
 

@@ -1,17 +1,23 @@
-"""Why: the sensors that drive a target, and those behind one wafer's estimate."""
+"""Why: the sensors that drive a target, and how one wafer's estimate came to be."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
+from vm.history.series import LIVE
 from vm.results.comparison import newest_models
-from vm.results.estimates import current_series, open_store, read_estimates
+from vm.results.estimates import current_series, open_store, read_estimates, verdicts
+from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
 from vm.schemas.names import SEPARATOR
+from vm.schemas.results import DECISIONS, ESTIMATES, REVISIONS
+from vm.schemas.retired import CAUSES, as_entries
+from vm.store import Store
 
-__all__ = ["target_drivers", "wafer_estimates"]
+__all__ = ["target_drivers", "wafer_trails"]
 
 
 def target_drivers(config: Config) -> pd.DataFrame:
@@ -22,12 +28,73 @@ def target_drivers(config: Config) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["target", "sensor", "share"])
 
 
-def wafer_estimates(config: Config, key: Sequence[str]) -> pd.DataFrame:
-    """The latest estimates of one wafer, for every pass and target."""
-    rows = read_estimates(open_store(config))
-    rows = rows[rows["key"] == SEPARATOR.join(key)]
-    if rows.empty:
+@dataclass(frozen=True)
+class Trail:
+    """The audit trail of one run and target."""
+
+    estimates: pd.DataFrame  # oldest first; each has the number of smaller revisions `skipped` before it
+    measurements: pd.DataFrame  # oldest first: `at`, and `what` was taken in, decided or retired
+
+
+def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
+    """What the fab was first told of a wafer, and each revision on record, for every pass and target."""
+    store = open_store(config)
+    latest, first = (
+        read_estimates(store, first=is_first).loc[lambda rows: rows["key"] == SEPARATOR.join(key)]
+        for is_first in (False, True)
+    )
+    if latest.empty and first.empty:
         raise VmError(
             f"No run has the key {list(key)}. Give one value for each of {list(config.sensors.key)}."
         )
-    return rows
+    since = min(rows["started_at"].min() for rows in (latest, first) if len(rows)) - pd.Timedelta(weeks=1)
+    live = pd.concat(store.read(table, series=LIVE, since=since) for table in (REVISIONS, ESTIMATES))
+    live = live[live["key"] == SEPARATOR.join(key)]
+    # What the fab was told comes first. A replay stands in for it only where there is nothing else.
+    first = first[(first["origin"] == "live") | ~first["run_id"].isin(live["run_id"])].assign(
+        revision=0, cause=""
+    )
+    rows = pd.concat([first, live, latest[~latest["run_id"].isin(live["run_id"])]], ignore_index=True)
+    rows["known_at"] = rows["revised_at"].fillna(rows["known_at"])
+    rows = rows.sort_values("known_at", kind="stable").drop_duplicates(
+        ["run_id", "target", "known_at", "estimate"]
+    )
+    trails = []
+    for (run_id, target), told in rows.sort_values("started_at", kind="stable").groupby(
+        ["run_id", "target"], sort=False
+    ):
+        told = told.sort_values("known_at", kind="stable")
+        skipped = (told["revision"].diff() - 1).clip(lower=0).fillna(0).astype(int)
+        trails.append(Trail(told.assign(skipped=skipped), _measurement_events(store, run_id, target)))
+    return trails
+
+
+def _measurement_events(store: Store, run_id: str, target: str) -> pd.DataFrame:
+    def of_run(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[(rows["run_id"] == run_id) & (rows["target"] == target)]
+
+    measured, decisions, faults = (
+        of_run(store.read(MEASUREMENTS)),
+        of_run(store.read(DECISIONS)),
+        verdicts(store),
+    )
+    events = [
+        (
+            row.ingested_at,
+            "; ".join(filter(None, [f"{row.value:.6g}, from {row.source}", faults.get(row.measurement_id)])),
+        )
+        for row in measured.sort_values("sequence").itertuples()
+    ]
+    events += [
+        (row.decided_at, f"{row.value:.6g} was {row.decision}d: {row.reason}")
+        for row in decisions.drop_duplicates("decided_at").itertuples()
+    ]
+    run = store.read(RUNS, columns=list(RUNS.columns)).query("run_id == @run_id")
+    retired = store.read(READINGS.retired)
+    is_of_wafer = retired["key"].isin([*measured["key"], *run["key"]]) & (retired["target"] == target)
+    retired = retired[is_of_wafer & (retired["run_id"].isna() | (retired["run_id"] == run_id))]
+    events += [
+        (row.retired_at, f"{row.what}, from {row.source}: {CAUSES[row.cause]}")
+        for row in as_entries(READINGS, retired).itertuples()
+    ]
+    return pd.DataFrame(events, columns=["at", "what"]).sort_values("at", kind="stable")

@@ -1,14 +1,22 @@
-"""All that was set aside, and why."""
+"""All that is not in use, and why."""
 
 import pandas as pd
 
 from vm.history.known import read_measurements
 from vm.results.estimates import verdicts
-from vm.schemas.inputs import QUARANTINE
+from vm.schemas.inputs import MAINTENANCE, QUARANTINE, READINGS, RUNS
 from vm.schemas.names import all_shown
+from vm.schemas.retired import CAUSES, as_entries
+from vm.schemas.table import LEFT_OUT, WITHDRAWN
 from vm.store import Store
 
-__all__ = ["read_quarantine"]
+__all__ = ["read_quarantine", "read_retired"]
+
+_IDENTITY = {
+    RUNS: ["key", "started_at"],
+    READINGS: ["key", "target", "site", "measured_at", "sampled_at", "value"],
+    MAINTENANCE: ["tool", "done_at"],
+}
 
 
 def read_quarantine(store: Store) -> pd.DataFrame:
@@ -20,6 +28,37 @@ def read_quarantine(store: Store) -> pd.DataFrame:
         is_excluded, accused.mask(rows["decision"] == "release")
     )
     rows["found_at"] = rows["decided_at"].where(is_excluded, rows["ingested_at"])
-    entries = pd.concat([store.read(QUARANTINE), rows.dropna(subset="reason")[list(QUARANTINE.columns)]])
+    return _listed([store.read(QUARANTINE), rows.dropna(subset="reason")])
+
+
+def read_retired(store: Store, names: list[str], *, with_superseded: bool = False) -> pd.DataFrame:
+    """As quarantine entries, the facts that were withdrawn, or that the settings leave out.
+
+    `names` are the targets and upstream inputs that the config has.
+    """
+    parts = []
+    for table, identity in _IDENTITY.items():
+        rows = store.read(table.retired, columns=list(table.retired.columns))
+        is_gone = rows["cause"].isin([WITHDRAWN, LEFT_OUT]).to_numpy()
+        if is_gone.any():  # unless it has come back
+            in_use = pd.MultiIndex.from_frame(store.read(table, columns=identity))
+            rows = rows[~(is_gone & pd.MultiIndex.from_frame(rows[identity]).isin(in_use))]
+        entries = as_entries(
+            table, rows if with_superseded else rows[rows["cause"].isin([WITHDRAWN, LEFT_OUT])]
+        )
+        reason = entries["cause"].map(CAUSES).astype("str") + ": " + entries["what"]
+        parts.append(entries.assign(reason=reason, count=1, found_at=entries["retired_at"]))
+    unused = store.read(READINGS).loc[lambda rows: ~rows["target"].isin(names)]
+    unused = unused.groupby(["source", "target"], as_index=False).agg(
+        count=("key", "size"), found_at=("ingested_at", "max")
+    )
+    reason = "Kept, and in use again when the config names it"
+    return _listed([*parts, unused.assign(kind="measurement", key="", reason=reason)])
+
+
+def _listed(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    entries = pd.concat(
+        [part[list(QUARANTINE.columns)] for part in parts if len(part)] or [QUARANTINE.empty()]
+    )
     entries = entries.assign(key=all_shown(entries["key"]), source=all_shown(entries["source"]))
     return entries.sort_values(["found_at", "kind", "source", "key"], ignore_index=True)

@@ -19,7 +19,7 @@ from vm.schemas.results import CHANGES, PICKS
 from vm.store import Store
 from vm.store.lookup import is_in
 
-__all__ = ["Status", "change_alert", "measure_next", "read_status"]
+__all__ = ["Status", "measure_next", "read_status"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
             *alerts.stale_feed(config, newest, now),
             *alerts.measurements_stopped(window, ever_measured),
             *alerts.gauge_change(window, verdicts(store, series)),
+            *alerts.rows_missing(store),
             *alerts.quarantine_jump(quarantine, runs, now),
             *(alert for comparison in compared for alert in alerts.worse_than_baseline(comparison)),
             *map(change_alert, changes[changes["happened_at"] > (since or now)].to_dict("records")),

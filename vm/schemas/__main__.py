@@ -3,16 +3,12 @@
 import sys
 from pathlib import Path
 
-from vm.schemas import inputs, results
-from vm.schemas.table import Table
+from vm.schemas.catalogue import TABLES
 
 
 def exported() -> dict[str, str]:
     """The text of each contract, by file name."""
-    tables = [
-        value for module in (inputs, results) for value in vars(module).values() if isinstance(value, Table)
-    ]
-    return {f"{table.name}.json": f"{table.contract.to_json(indent=2)}\n" for table in tables}
+    return {f"{name}.json": f"{table.contract.to_json(indent=2)}\n" for name, table in TABLES.items()}
 
 
 if __name__ == "__main__":

@@ -2,6 +2,21 @@
 
 from vm.schemas.table import TIME, Column, Table
 
+# Whether a fact's file still shows it. One that is missing went with many others, and awaits the user's word.
+PRESENT, ROLLED_OUT, MISSING = "present", "rolled out", "missing"
+_PRESENCE = Column(
+    "str",
+    "Whether its file showed it when last read.",
+    one_of=(PRESENT, ROLLED_OUT, MISSING),
+    default=PRESENT,
+)
+_FROM_A_FILE = {
+    "row_id": Column("int64", "Stable, even when the row is corrected.", default=-1),
+    "source": Column("str", "The file that showed it last."),
+    "place": Column("int64", "Its position there, among the rows of its kind.", default=0),
+    "presence": _PRESENCE,
+}
+
 RUNS = Table(
     "runs",
     "A run's features. A trace that paused has a row for each pause, summarising its samples until then. "
@@ -18,6 +33,7 @@ RUNS = Table(
         "aliases": Column("str", "column=value for each further column by which measurements are joined."),
         "samples": Column("int64", "Distinct samples summarised."),
         "sources": Column("str", "The files that hold the run."),
+        "presence": _PRESENCE,
         "ingested_at": Column(TIME, "When the row was stored."),
     },
     key=("run_id", "ended_at"),
@@ -44,58 +60,63 @@ MEASUREMENTS = Table(
         "ingested_at": Column(TIME, "When the row was stored."),
     },
     key=("measurement_id",),
+    is_derived=True,
 )
 
 READINGS = Table(
     "readings",
     "The measured values site by site, from which the measurements are worked out.",
     {
-        "source": Column("str", "The file that holds it."),
-        "row": Column("int64", "Its place among the file's readings of that name."),
+        **_FROM_A_FILE,
+        "row": Column("int64", "Its first place. With modified_at, it orders results that have no time."),
         "target": Column("str", "The name of what was measured."),
         "key": Column("str", "The values by which it is joined to a run."),
         "site": Column("str", "The values of the site columns."),
         "value": Column("float64", "As the file gives it.", finite=True),
         "measured_at": Column(TIME, "As the file gives it.", nullable=True),
         "sampled_at": Column(TIME, "For a value in a sensor file, the time of its row.", nullable=True),
-        "modified_at": Column(TIME, "When the file was written; it orders results that have no time."),
+        "modified_at": Column(TIME, "When the file that first showed it was written."),
+        "run_id": Column("str", "For a result without a time, the run that it joined.", nullable=True),
+        "feed_at": Column(TIME, "The start of the newest run measured before it came.", nullable=True),
         "ingested_at": Column(TIME, "When the row was stored."),
     },
-    key=("source", "row", "target"),
+    key=("row_id",),
     week_of="ingested_at",
 )
 
 FILES = Table(
     "files",
-    "The input files already seen. One is read again when its size or modification time changes.",
+    "The input files already seen. One is read again when its size, modification time or version changes.",
     {
         "section": Column("str", "The part of the config that names it."),
         "source": Column("str", "Its path, from the store's parent folder if it lies within."),
         "size": Column("int64", "In bytes."),
         "mtime_ns": Column("int64", "Its modification time."),
+        "version": Column("str", "In object storage, its ETag."),
         "is_usable": Column("bool", "False for a file in quarantine."),
         "first_at": Column(TIME, "Its first sample, or when its readings were stored.", nullable=True),
         "last_at": Column(TIME, "Its last sample, or when its readings were stored.", nullable=True),
     },
     key=("section", "source"),
+    is_derived=True,
 )
 
 MAINTENANCE = Table(
     "maintenance",
     "The maintenance log.",
     {
+        **_FROM_A_FILE,
         "tool": Column("str", "A value of the tool column; empty for all tools."),
         "done_at": Column(TIME, "When the work was done."),
-        "source": Column("str", "The file that holds it."),
     },
-    key=("tool", "done_at", "source"),
+    key=("row_id",),
 )
 
 QUARANTINE = Table(
     "quarantine",
     "Input that was set aside, and why.",
     {
-        "kind": Column("str", "What was set aside.", one_of=("file", "row", "run", "measurement")),
+        "kind": Column("str", "What was set aside.", one_of=("file", "row", "reading", "run", "measurement")),
         "source": Column("str", "The file that holds it."),
         "key": Column("str", "The wafer, where one is known."),
         "target": Column("str", "For a measurement, what was measured."),
@@ -104,4 +125,5 @@ QUARANTINE = Table(
         "found_at": Column(TIME, "When it was set aside."),
     },
     key=("kind", "source", "key", "target", "reason"),
+    is_derived=True,
 )

@@ -40,8 +40,27 @@ _ESTIMATE = {
     "model": Column("str", "The model behind the row; empty for a fallback or refusal."),
 }
 
+_REVISION = {
+    "revision": Column("int64", "How many live estimates of the run came before this one.", default=0),
+    "revised_at": Column(TIME, "The cut-off at which it took its present values.", nullable=True),
+    "cause": Column("str", "Why it was made."),
+}
+
 ESTIMATES = Table(
-    "estimates", "The latest estimate of each run.", _ESTIMATE, ("run_id", "target"), "started_at"
+    "estimates",
+    "The latest estimate of each run.",
+    _ESTIMATE | _REVISION,
+    ("run_id", "target"),
+    "started_at",
+    is_derived=True,
+)
+
+REVISIONS = Table(
+    "revisions",
+    "Live estimates that a later one replaced: a run's first few, and then those that differ materially.",
+    _ESTIMATE | _REVISION,
+    ("run_id", "target", "revision"),
+    "started_at",
 )
 
 FIRST_ESTIMATES = Table(
@@ -87,6 +106,7 @@ SCREENING = Table(
         "reason": Column("str", "Why it is set aside as gross; empty if it is not."),
     },
     key=("measurement_id",),
+    is_derived=True,
 )
 
 CHANGES = Table(
@@ -119,6 +139,7 @@ PICKS = Table(
     },
     key=("run_id", "target", "why"),
     week_of="processed_at",
+    is_derived=True,
 )
 
 DECISIONS = Table(
@@ -126,6 +147,11 @@ DECISIONS = Table(
     "Measurements that a user excluded or released. The newest row for each stands.",
     {
         "measurement_id": Column("str", "The measurement."),
+        "run_id": Column("str", "Its run.", nullable=True),
+        "key": Column("str", "The values by which it was joined."),
+        "target": Column("str", "What was measured."),
+        "value": Column("float64", "Its value.", nullable=True),
+        "measured_at": Column(TIME, "Its time.", nullable=True),
         "decision": Column("str", "What was decided.", one_of=("exclude", "release")),
         "reason": Column("str", "As the user gave it."),
         "decided_at": Column(TIME, "When."),

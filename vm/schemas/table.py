@@ -1,6 +1,7 @@
 """One definition per table gives its contract, its Parquet schema and its place in the store."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,17 @@ if TYPE_CHECKING:
     from pandera.pandas import DataFrameSchema
 
 TIME = "datetime64[us, UTC]"
+# Why a fact is out of use: its file gives another value, or none; or the settings read it otherwise, or not.
+CORRECTED, WITHDRAWN, REREAD, LEFT_OUT = "corrected", "withdrawn", "read again", "left out"
+
+# What each stored type is made from without loss, as pandas infers it.
+_LOSSLESS = {
+    "str": ("string",),
+    "int64": ("integer",),
+    "float64": ("floating", "integer", "mixed-integer-float"),
+    "bool": ("boolean",),
+    TIME: ("datetime64", "datetime"),
+}
 
 
 class Column(NamedTuple):
@@ -19,21 +31,42 @@ class Column(NamedTuple):
     one_of: tuple[str, ...] = ()
     finite: bool = False
     nullable: bool = False
+    default: object = None  # for files written before the column was; text is otherwise empty
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A stored table. `key` identifies a row; `week_of` names the time that picks the row's file."""
+    """A stored table. `key` identifies a row; `week_of` names the time that picks the row's file.
+
+    A derived table can be worked out again from the others, which are the record.
+    """
 
     name: str
     description: str
     columns: dict[str, Column]
     key: tuple[str, ...]
     week_of: str | None = None
+    is_derived: bool = False
+
+    @cached_property
+    def retired(self) -> "Table":
+        """Where this table's rows go when they are taken out of use."""
+        columns = {
+            "retired_at": Column(TIME, "When it was taken out of use."),
+            "cause": Column("str", "Why.", one_of=(CORRECTED, WITHDRAWN, REREAD, LEFT_OUT)),
+            "settings": Column("str", "A digest of the settings under which it was in use until then."),
+        }
+        description = f"Rows of {self.name} that are out of use, each as it stood."
+        return Table(
+            f"retired_{self.name}",
+            description,
+            self.columns | columns,
+            (*self.key, "retired_at"),
+            self.week_of,
+        )
 
     @cached_property
     def contract(self) -> "DataFrameSchema":
-        """Nothing is coerced: pandera's coercions lose zeros and time zones silently."""
         import pandera.pandas as pa  # it is slow to import, and a reader of the store has no use for it
 
         def checked(column: Column) -> pa.Column:
@@ -58,9 +91,31 @@ class Table:
     def _empty(self) -> pd.DataFrame:
         return pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in self.dtypes.items()})
 
+    def completed(self, rows: pd.DataFrame, names: Sequence[str] | None = None) -> pd.DataFrame:
+        """An older file's rows, with the columns that the table has gained since."""
+        added = {}
+        for name in (self.columns.keys() & (names or self.columns)) - set(rows.columns):
+            column = self.columns[name]
+            is_empty_text = column.default is None and column.dtype == "str" and not column.nullable
+            added[name] = pd.Series("" if is_empty_text else column.default, rows.index, column.dtype)
+        return pd.concat([rows, pd.DataFrame(added)], axis=1) if added else rows
+
     def validate(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows, fixed columns first and in their stored types, or raise if the contract breaks."""
-        fixed = rows[list(self.columns)].astype(self.dtypes).reset_index(drop=True)
-        self.contract.validate(fixed, inplace=True)
-        others = rows.drop(columns=list(self.columns)).reset_index(drop=True)
-        return pd.concat([fixed, others], axis=1) if others.shape[1] else fixed
+        """Return the rows, fixed columns first and in their stored types, or raise with every failure.
+
+        A type is changed only where no value can be: 2.7 does not become 2, nor "False" true.
+        """
+        rows = rows.reset_index(drop=True)
+        fixed = pd.DataFrame({name: _stored(rows[name], dtype) for name, dtype in self.dtypes.items()})
+        self.contract.validate(fixed, inplace=True, lazy=True)
+        if rows.shape[1] == fixed.shape[1]:
+            return fixed
+        return pd.concat([fixed, rows.drop(columns=list(self.columns))], axis=1)
+
+
+def _stored(values: pd.Series, dtype: str) -> pd.Series:
+    if values.dtype == dtype:
+        return values
+    if values.isna().all():
+        return values if len(values) and dtype in ("int64", "bool") else pd.Series(None, values.index, dtype)
+    return values.astype(dtype) if pd.api.types.infer_dtype(values) in _LOSSLESS[dtype] else values

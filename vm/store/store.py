@@ -1,29 +1,26 @@
-"""Tables in weekly Parquet files that are never edited, and a manifest that says which are current."""
+"""Tables in weekly files, as of one commit."""
 
+import copy
 import json
-import logging
-import os
-import re
+import secrets
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
-from vm.errors import StoreError
+from vm.config import Address
+from vm.errors import DamagedStoreError
 from vm.schemas.table import Table
-from vm.store.atomic import replacing
+from vm.store import housekeeping, parquet
+from vm.store.folders import folder_at
+from vm.store.manifest import FORMAT_VERSION, MANIFEST, OBJECTS, Manifest, Part, read_head, read_part
 
-FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
 _CACHED_PARTS = 128
-
-log = logging.getLogger(__name__)
+_SWEEP_EVERY = 50  # commits, within one long job
 
 
 class Store:
@@ -32,17 +29,17 @@ class Store:
     Without a `root` it lives in memory alone, each table in one piece. To commit, get it from `writing`.
     """
 
-    state: dict[str, Any]
-    _commit: int
-    _files: dict[str, str]
-    _saved_state: str
-
-    def __init__(self, root: Path | None = None) -> None:
-        self.root = root
+    def __init__(self, root: Path | Address | None = None, *, is_writer: bool = False) -> None:
+        self._is_writer = is_writer
+        self.root, self.folder = root, folder_at(root or Path())
         self._staged: dict[str, pd.DataFrame | bytes] = {}
         self._recent: dict[str, pd.DataFrame] = {}
-        self._columns_of = lru_cache(_CACHED_PARTS)(_load)  # a backfill asks for the same at each cut-off
-        self._load_manifest()
+        self._load = partial(parquet.load, self.folder, root)
+        self._load_columns = lru_cache(_CACHED_PARTS)(
+            self._load
+        )  # a backfill asks for the same at each cut-off
+        self.head, self._on_disk = read_head(self.folder, root) if root else (Manifest(), None)
+        self.state: dict[str, Any] = copy.deepcopy(self.head.state)
 
     def read(
         self,
@@ -54,12 +51,14 @@ class Store:
         columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Return the rows whose `week_of` time lies between `since` and `until`, both included."""
-        wanted = columns and list(dict.fromkeys([*columns, *filter(None, [table.week_of])]))
+        wanted = tuple(dict.fromkeys([*columns, *filter(None, [table.week_of])])) if columns else None
         try:
-            frames = [self._part(part, wanted) for part in self._parts(table, series, since, until)]
-        except FileNotFoundError as error:
-            self._catch_up(error)
+            frames = [self._part(table, name, wanted) for name in self._names(table, series, since, until)]
+        except DamagedStoreError:
+            if not self._caught_up():
+                raise
             return self.read(table, series=series, since=since, until=until, columns=columns)
+        frames = [frame for frame in frames if len(frame)]
         # Only the outermost weeks can hold rows beyond the bounds.
         if frames and since is not None:
             frames[0] = frames[0][frames[0][table.week_of] >= since]
@@ -71,116 +70,136 @@ class Store:
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week."""
         if len(rows):
-            for part, new in self._by_part(table, series, table.validate(rows)):
-                kept = self._without(table, part, new)
-                self._staged[part] = pd.concat([kept, new] if len(kept) else [new], ignore_index=True)
+            for name, new in self._by_part(table, series, table.validate(rows)):
+                kept = self._without(table, name, new)
+                self._staged[name] = pd.concat([kept, new] if len(kept) else [new], ignore_index=True)
 
     def delete(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
-        """Stage the removal of rows, given by their key and `week_of` columns."""
+        """Stage the removal of derived rows, given by their key and `week_of` columns."""
+        assert table.is_derived, f"{table.name} is a record: its rows are retired, never deleted"
+        self.erase(table, rows, series=series)
+
+    def retire(self, table: Table, rows: pd.DataFrame) -> None:
+        """Take facts out of use. They are kept whole in `table.retired`, whose further columns they bring."""
+        self.upsert(table.retired, rows)
+        self.erase(table, rows)
+
+    def reinstate(self, table: Table, retired: pd.DataFrame) -> None:
+        """Put retired facts back in use."""
+        self.erase(table.retired, retired)
+        self.upsert(table, retired.drop(columns=table.retired.columns.keys() - table.columns.keys()))
+
+    def erase(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
+        """Like `delete`, for any table. Beyond this class, only a prune may do that."""
         if len(rows):
-            for part, gone in self._by_part(table, series, rows):
-                self._staged[part] = self._without(table, part, gone)
+            for name, gone in self._by_part(table, series, rows):
+                self._staged[name] = self._without(table, name, gone)
 
     def replace(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
-        """Stage new contents for a whole table."""
-        self._staged |= dict.fromkeys(self._parts(table, series, None, None), table.empty())
+        """Stage new contents for a whole derived table."""
+        assert table.is_derived, f"{table.name} is a record: its rows are retired, never deleted"
+        self._staged |= dict.fromkeys(self._names(table, series, None, None), table.empty())
         self.upsert(table, rows, series=series)
 
     def read_blob(self, name: str) -> bytes:
         """The file's contents; empty if there is none."""
-        if name in self._staged or name not in self._files:
+        if name in self._staged or name not in self.head.files:
             return bytes(self._staged.get(name, b""))
         try:
-            return self._path(name).read_bytes()
-        except FileNotFoundError as error:
-            self._catch_up(error)
+            return read_part(self.folder, self.head.files[name], self.root)
+        except DamagedStoreError:
+            if not self._caught_up():
+                raise
             return self.read_blob(name)
 
     def write_blob(self, name: str, data: bytes) -> None:
-        """Stage a file such as a model."""
-        self._staged[name] = data
+        """Stage a file such as a model. Without data, stage its removal."""
+        if data or name in self.head.files or name in self._staged:
+            self._staged[name] = data
 
     def remove_blobs(self, prefix: str) -> None:
-        self._staged |= {name: b"" for name in (*self._files, *self._staged) if name.startswith(prefix)}
+        self._staged |= {name: b"" for name in (*self.head.files, *self._staged) if name.startswith(prefix)}
 
     def commit(self) -> None:
         """Make all staged changes, and those to `state`, current at once. With none, nothing is written."""
-        if self.root is None or (not self._staged and json.dumps(self.state) == self._saved_state):
-            return
-        if not self._commit:  # so that data files never stand without a manifest
-            self._write_manifest(0, {}, {})
-        commit, files = self._commit + 1, dict(self._files)
+        if self.root and (self._staged or json.dumps(self.state) != json.dumps(self.head.state)):
+            self.commit_upon(self.head)
+
+    def commit_upon(self, base: Manifest) -> None:
+        """Commit the staged changes together with the files of `base`, such as an earlier commit."""
+        if self._on_disk is None:  # so that no file ever stands without a manifest
+            self._publish(self.head)
+        number, files = self.head.commit + 1, dict(base.files)
+        # Format 1 kept its files where the plain view now is, and without checksums.
+        older = {
+            name: part for name, part in files.items() if part.crc32 is None and name not in self._staged
+        }
+        for name, part in older.items():
+            files[name] = self._write(number, name, read_part(self.folder, part, self.root))
         for name, content in self._staged.items():
             files.pop(name, None)
             if len(content):
-                stem, suffix = name.rsplit(".", 1)
-                files[name] = f"{stem}.{commit}.{suffix}"
-                _write_durably(self.root / files[name], content)
-        self._write_manifest(commit, self.state, files)
-        for replaced in set(self._files.values()) - set(files.values()):
-            (self.root / replaced).unlink(missing_ok=True)
+                data = content if isinstance(content, bytes) else parquet.encode(content)
+                files[name] = self._write(number, name, data)
+        before, now = self.head, pd.Timestamp.now("UTC").isoformat()
+        state = json.loads(json.dumps(self.state))
+        self._publish(
+            replace(base, commit=number, committed_at=now, state=state, files=files, format=FORMAT_VERSION)
+        )
+        housekeeping.follow_commit(self.folder, self.head, before)
         # The next cut-off mostly changes the same weeks again.
         self._recent = {name: rows for name, rows in self._staged.items() if isinstance(rows, pd.DataFrame)}
         self._staged = {}
-        self._commit, self._files, self._saved_state = commit, files, json.dumps(self.state)
+        if not number % _SWEEP_EVERY:
+            housekeeping.sweep(self.folder, self.head, self.root)
 
-    def _write_manifest(self, commit: int, state: dict[str, Any], files: dict[str, str]) -> None:
-        assert self.root is not None
-        manifest = {"format": FORMAT_VERSION, "commit": commit, "state": state, "files": files}
-        _write_durably(self.root / _MANIFEST, json.dumps(manifest, indent=1).encode())
+    def mend_manifest(self) -> bool:
+        """Write the manifest again if a copy had to stand in for it, and say whether one had."""
+        is_outdated = bool(self.head.commit) and Manifest.loads(self._on_disk) != self.head
+        if is_outdated:
+            self._publish(self.head)
+        return is_outdated
 
-    def _load_manifest(self) -> None:
-        manifest: dict[str, Any] = {"format": FORMAT_VERSION, "commit": 0, "state": {}, "files": {}}
-        if self.root and (self.root / _MANIFEST).exists():
-            try:
-                manifest = json.loads((self.root / _MANIFEST).read_bytes())
-            except ValueError as error:
-                raise StoreError(f"{self.root / _MANIFEST} is damaged; restore it from a backup.") from error
-        if manifest.get("format") != FORMAT_VERSION:
-            raise StoreError(
-                f"{self.root} has store format {manifest.get('format')}, and this release reads "
-                f"{FORMAT_VERSION}. Upgrade vm, or point `store` at another folder."
-            )
-        self.state = manifest["state"]
-        self._commit = manifest["commit"]
-        self._files = manifest["files"]
-        self._saved_state = json.dumps(self.state)
+    def _publish(self, manifest: Manifest) -> None:
+        data = manifest.dumps()
+        self.folder.swap(MANIFEST, data, expected=self._on_disk)
+        self.head, self._on_disk = manifest, data
 
-    def _catch_up(self, error: FileNotFoundError) -> None:
-        """Readers take no lock, so a writer may have replaced a file since the manifest was read."""
-        seen = self._commit
-        self._load_manifest()
-        if self._commit == seen:
-            raise StoreError(
-                f"A file of {self.root} is missing; restore it from a backup: {error}"
-            ) from error
+    def _write(self, commit: int, name: str, data: bytes) -> Part:
+        """The name is unique even among writers that race for the same commit."""
+        folder, _, label = name.removeprefix("data/").rpartition("/")
+        path = f"{OBJECTS}/{folder}/{commit:08}-{secrets.token_hex(4)}-{label}"
+        self.folder.write(path, data)
+        return Part(path, len(data), zlib.crc32(data))
 
-    def _path(self, name: str) -> Path:
-        assert self.root is not None
-        return self.root / self._files[name]
+    def _caught_up(self) -> bool:
+        """Readers take no lock, so a writer may have cleared away the files of their commit."""
+        head, on_disk = read_head(self.folder, self.root)
+        if self._is_writer or self._staged or head.commit == self.head.commit:
+            return False
+        self.head, self._on_disk, self.state, self._recent = head, on_disk, copy.deepcopy(head.state), {}
+        return True
 
-    def _parts(
+    def _names(
         self, table: Table, series: str, since: pd.Timestamp | None, until: pd.Timestamp | None
     ) -> list[str]:
-        folder = _folder(table, series)
+        folder = folder_of(table, series)
         if self.root is None:
             since = until = None
         first = _part_name(folder, _monday(since)) if since is not None else folder
         last = _part_name(folder, _monday(until) if until is not None else "~")
-        return sorted(name for name in {*self._files, *self._staged} if first <= name <= last)
+        return sorted(name for name in {*self.head.files, *self._staged} if first <= name <= last)
 
-    def _part(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    def _part(self, table: Table, name: str, columns: tuple[str, ...] | None = None) -> pd.DataFrame:
         rows: pd.DataFrame = self._staged.get(name, self._recent.get(name))
         if rows is not None:
-            return rows[columns] if columns else rows
-        try:
-            path = self._path(name)
-            return self._columns_of(path, tuple(columns)) if columns else _load(path)
-        except pa.ArrowInvalid as error:
-            raise StoreError(f"{self._path(name)} is damaged; restore it from a backup.") from error
+            rows = rows if len(rows) else table.empty()  # a removal is staged as no bytes
+            return rows.reindex(columns=columns) if columns else rows
+        part = self.head.files[name]
+        return table.completed(self._load_columns(part, columns) if columns else self._load(part), columns)
 
     def _by_part(self, table: Table, series: str, rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-        folder = _folder(table, series)
+        folder = folder_of(table, series)
         if table.week_of is None or self.root is None:
             yield _part_name(folder, "all"), rows
             return
@@ -188,47 +207,14 @@ class Store:
         for monday, part in rows.groupby(at.normalize() - pd.to_timedelta(at.day_of_week, unit="D")):
             yield _part_name(folder, _monday(monday)), part
 
-    def _without(self, table: Table, part: str, rows: pd.DataFrame) -> pd.DataFrame:
-        if part not in self._files and part not in self._staged:
+    def _without(self, table: Table, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+        if not len(self._staged.get(name, self.head.files.get(name, ()))):
             return table.empty()
-        old, key = self._part(part), list(table.key)
+        old, key = self._part(table, name), list(table.key)
         return old[~pd.concat([old[key], rows[key]]).duplicated(keep="last").to_numpy()[: len(old)]]
 
-    def _sweep(self) -> None:
-        """Remove what an interrupted commit left: files numbered for that commit, or replaced by it."""
-        assert self.root is not None
-        current = {self.root / file for file in self._files.values()}
-        for path in (self.root / "data").rglob("*"):
-            if path not in current and re.fullmatch(r"\.?[\w-]+\.\d+\.(parquet|npz)", path.name):
-                path.unlink()
 
-
-@contextmanager
-def writing(root: Path, *, wait_s: float = 60) -> Iterator[Store]:
-    """Hold the store's one write lock. The system frees it if the process dies."""
-    if (root / "data").exists() and not (root / _MANIFEST).exists():
-        raise StoreError(
-            f"{root} holds files but no {_MANIFEST}. Restore it, or point `store` at a new folder."
-        )
-    root.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(root / ".lock")
-    try:
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            log.warning("Waiting up to %g s for another job that is writing to %s", wait_s, root)
-            lock.acquire(timeout=wait_s)
-    except Timeout as error:
-        raise StoreError(f"Another job is writing to {root}. Try again when it has finished.") from error
-    try:
-        store = Store(root)
-        store._sweep()
-        yield store
-    finally:
-        lock.release()
-
-
-def _folder(table: Table, series: str) -> str:
+def folder_of(table: Table, series: str = "") -> str:
     return f"data/series/{series}/{table.name}/" if series else f"data/{table.name}/"
 
 
@@ -238,19 +224,3 @@ def _part_name(folder: str, label: str) -> str:
 
 def _monday(at: pd.Timestamp) -> str:
     return str((at - pd.Timedelta(days=at.weekday())).date().isoformat())
-
-
-def _load(path: Path, columns: tuple[str, ...] | None = None) -> pd.DataFrame:
-    return pq.ParquetFile(path).read(columns).to_pandas()
-
-
-def _write_durably(path: Path, content: pd.DataFrame | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        if isinstance(content, bytes):
-            file.write(content)
-        else:
-            rows = pa.Table.from_pandas(content, preserve_index=False).replace_schema_metadata()
-            pq.write_table(rows, file, use_dictionary=False, write_statistics=False)
-        file.flush()
-        os.fsync(file.fileno())

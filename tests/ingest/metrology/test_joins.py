@@ -65,7 +65,8 @@ def test_rework_is_a_second_pass_and_a_measurement_joins_the_last_before_it(fab)
     fab.take_in()
     first, second = fab.runs["run_id"]
     rows = fab.measurements.set_index("value").sort_index()
-    assert rows["run_id"].tolist() == [first, first, second, second]
+    assert rows["run_id"].fillna("held").tolist() == [first, first, second, "held"]
+    assert "fits several runs" in fab.quarantine["reason"].item()
     assert rows.loc[2, "sequence"] > rows.loc[1, "sequence"]
     assert rows.loc[3, "available_at"] == fab.runs["ended_at"].iloc[1]
 

@@ -1,25 +1,31 @@
 """Which run a result belongs to, or the likely reason that it belongs to none."""
 
+from datetime import timedelta
+from functools import cached_property
+
 import pandas as pd
 
 from vm.config.sources import Metrology
 from vm.ingest.metrology.readings import MeasuredFormat
+from vm.schemas.inputs import MEASUREMENTS, RUNS
 from vm.schemas.names import SEPARATOR, shown
+from vm.store import Store
 from vm.store.lookup import is_in
 
 UNMATCHED = "matches no run"
+_CLOCK_SLACK = timedelta(days=1)  # a wrong time zone can put a run after the arrival of its result
 
 
 def join_keys(runs: pd.DataFrame, format: MeasuredFormat) -> pd.Series:
     """Each run's values in the columns by which this source is joined."""
-    own = list(format.config.sensors.key)
-    if list(format.key) == own or not len(runs):
+    key = list(format.config.sensors.key)
+    if list(format.key) == key or not len(runs):
         return runs["key"]
     keys = runs["key"].str.split(SEPARATOR, regex=False)
     aliases = SEPARATOR + runs["aliases"] + SEPARATOR
     first, *rest = (
-        keys.str[own.index(name)]
-        if name in own
+        keys.str[key.index(name)]
+        if name in key
         else aliases.str.partition(f"{SEPARATOR}{name}=")[2].str.partition(SEPARATOR)[0]
         for name in format.key
     )
@@ -32,52 +38,119 @@ def loosely(keys: pd.Series) -> pd.Series:
     return plain.str.replace(r"[ _.#/-]", "", regex=True)
 
 
-def join(results: pd.DataFrame, runs: pd.DataFrame, format: MeasuredFormat) -> pd.DataFrame:
-    """Add `run_id`, `run_key` and `available_at`. `runs` has each run's last version and its `join` key."""
-    runs = runs[["run_id", "key", "join", "started_at", "ended_at"]].rename(columns={"key": "run_key"})
-    pairs = results[["key", "measured_at", "sampled_at", "held_by"]].reset_index(names="result")
-    pairs = pairs.merge(runs, left_on="key", right_on="join").sort_values(["result", "started_at", "run_key"])
-    if isinstance(format.source, Metrology):
-        pairs = pairs[pairs["held_by"].isna() | (pairs["held_by"] == pairs["run_id"])]
-        at = pairs["sampled_at"].fillna(pairs["measured_at"])
-        is_clear = at.notna() | (pairs.groupby("result")["run_key"].transform("nunique") == 1)
-        is_apart = pairs["sampled_at"] > pairs["ended_at"] + format.config.sensors.pass_gap
-        pairs = pairs[is_clear & ~is_apart & ~(pairs["started_at"] > at)].drop_duplicates(
-            "result", keep="last"
+class Passes:
+    """The stored runs, as one section of measurements is joined to them.
+
+    Wafer ids come round again, so no result joins a run more than `max_delay` away. A result without a
+    time is dated by `feed_at`: how far the section's measurements had come when it arrived.
+    """
+
+    def __init__(self, store: Store, format: MeasuredFormat) -> None:
+        self._store, self.format, self._reach = store, format, format.source.max_delay
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """Each run's last version, and its `join` key."""
+        runs = self._store.read(RUNS, columns=list(RUNS.columns))
+        runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last")
+        runs = runs.assign(join=join_keys(runs, self.format)).rename(columns={"key": "run_key"})
+        return runs[["run_id", "run_key", "join", "started_at", "ended_at", "presence"]]
+
+    @cached_property
+    def feed_at(self) -> pd.Timestamp:
+        rows = self._store.read(MEASUREMENTS)
+        measured = rows.loc[rows["target"].isin(self.format.source.names), "run_id"].dropna()
+        return self.runs.loc[is_in(self.runs["run_id"], measured), "started_at"].max()
+
+    def timeline(self, readings: pd.DataFrame) -> pd.DataFrame:
+        """Where stored readings lie in time, as `reconcile` asks."""
+        pairs = self._pairs(readings[["key"]].assign(joined=readings["run_id"]))
+        last, joined = (
+            rows.groupby("result")["started_at"].max().reindex(readings.index)
+            for rows in (pairs, pairs[pairs["joined"] == pairs["run_id"]])
         )
-        at = pairs["measured_at"].fillna(pairs["ended_at"] + format.source.delay)
-        pairs["available_at"] = at.where(at > pairs["ended_at"], pairs["ended_at"])
-    else:
-        # A value for a whole lot serves each of its wafers.
-        pairs = pairs[~(pairs["started_at"] < pairs["measured_at"])].drop_duplicates(["result", "run_key"])
-        pairs["available_at"] = pairs["measured_at"].fillna(pairs["started_at"])
-    matches = pairs.set_index("result")[["run_id", "run_key", "available_at"]]
-    joined = results.join(matches).reset_index(drop=True)
-    return joined.assign(available_at=joined["available_at"].fillna(joined["measured_at"]))
+        at = readings["measured_at"].fillna(readings["sampled_at"]).fillna(joined).fillna(last)
+        return pd.DataFrame({"at": at, "may_be_later": last > at, "is_late": at + self._reach < self.feed_at})
 
+    def choose(self, untimed: pd.DataFrame) -> pd.Series:
+        """The run of each reading without a time: the one that it joined before, or the only likely one."""
+        pairs = self._pairs(
+            untimed[["key", "target", "feed_at", "ingested_at"]].assign(joined=untimed["run_id"])
+        )
+        settled = pairs[pairs["joined"] == pairs["run_id"]]
+        pairs = pairs[~pairs["result"].isin(settled["result"])]
+        pairs = pairs[self._is_within_reach(pairs)]
+        # A pass that had its result before this one came does not compete with a later pass.
+        answered_at = settled.groupby(["run_id", "target"])["ingested_at"].min().rename("answered_at")
+        pairs = pairs.join(answered_at, on=["run_id", "target"])
+        is_answered = pairs["answered_at"] < pairs["ingested_at"]
+        is_earlier_pass = pairs.duplicated(["result", "run_key"], keep="last")
+        pairs = pairs[~(is_answered & is_earlier_pass)].drop_duplicates("result", keep=False)
+        return pd.concat([settled, pairs]).set_index("result")["run_id"].reindex(untimed.index)
 
-def likely_causes(unmatched: pd.DataFrame, runs: pd.DataFrame, format: MeasuredFormat) -> list[str]:
-    """Say why each result has no run, given all the runs there are."""
-    keys, zone = unmatched["key"], format.dialect.key("timezone")
-    is_known = is_in(keys, runs["join"])
-    spelling = runs["join"].set_axis(loosely(runs["join"]))
-    alike = loosely(keys).map(spelling[~spelling.index.duplicated()])
-    parts = [set(runs["join"].str.split(SEPARATOR).str[place]) for place in range(len(format.key))]
-    causes = []
-    for key, known, similar, at in zip(keys, is_known, alike, unmatched["measured_at"], strict=True):
-        columns = zip(format.key.values(), key.split(SEPARATOR), parts, strict=True)
-        strange = [f"{column} {value!r}" for column, value, seen in columns if value not in seen]
-        if known and format.role == "input":
-            cause = f"measured after the wafer's last run began; it joins the next one. Check {zone}"
-        elif known and pd.notna(at):
-            cause = f"measured before the wafer's run began; check {zone} and sensors.timezone"
-        elif known:
-            cause = f"it fits several runs; set {format.dialect.key('time')} or add to {format.section}.key"
-        elif pd.notna(similar):
-            cause = f"a run has the id {shown(similar)!r}, which differs in zeros, case or punctuation"
-        elif strange:
-            cause = f"no run has {' or '.join(strange)}; it joins when the run arrives"
+    def join(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Add `run_id`, `run_key` and `available_at`. `sampled_at` stands in for a time that is lacking."""
+        pairs, source = self._pairs(results[["key", "measured_at", "sampled_at"]]), self.format.source
+        if isinstance(source, Metrology):
+            at = pairs["sampled_at"].fillna(pairs["measured_at"])
+            is_apart = pairs["sampled_at"] > pairs["ended_at"] + self.format.config.sensors.pass_gap
+            is_near = at.between(pairs["started_at"], pairs["ended_at"] + self._reach)
+            pairs = pairs[is_near & ~is_apart].drop_duplicates("result", keep="last")
+            at = pairs["measured_at"].fillna(pairs["ended_at"] + source.delay)
+            pairs["available_at"] = at.where(at > pairs["ended_at"], pairs["ended_at"])
         else:
-            cause = "no run has this combination of ids; it joins when the run arrives"
-        causes.append(f"{UNMATCHED}: {cause}")
-    return causes
+            wait = pairs["started_at"] - pairs["measured_at"]
+            is_apart = (wait < timedelta(0)) | (wait > self._reach)
+            is_apart |= pairs["ended_at"] + self._reach < pairs["sampled_at"]
+            pairs = pairs[~is_apart].drop_duplicates(["result", "run_key"])  # a lot's value serves each wafer
+            pairs["available_at"] = pairs["measured_at"].fillna(pairs["started_at"])
+        matches = pairs.set_index("result")[["run_id", "run_key", "available_at"]]
+        joined = results.join(matches).reset_index(drop=True)
+        return joined.assign(available_at=joined["available_at"].fillna(joined["measured_at"]))
+
+    def likely_causes(self, unmatched: pd.DataFrame) -> list[str]:
+        """Say why each result has no run."""
+        format, keys, joins = self.format, unmatched["key"], self.runs["join"]
+        pairs = self._pairs(unmatched[["key", "measured_at", "feed_at", "ingested_at"]])
+        is_timed, is_input = pairs["measured_at"].notna(), format.role == "input"
+        pairs["is_near"] = ~is_timed & self._is_within_reach(pairs)
+        pairs["is_in_order"] = (pairs["started_at"] < pairs["measured_at"]) != is_input
+        found = pairs.groupby("result")[["is_near", "is_in_order"]].sum().reindex(unmatched.index)
+        spelling = joins.set_axis(loosely(joins))
+        alike = loosely(keys).map(spelling[~spelling.index.duplicated()])
+        parts = [set(joins.str.split(SEPARATOR).str[place]) for place in range(len(format.key))]
+        zone, time = format.dialect.key("timezone"), format.dialect.key("time")
+
+        def cause(key: str, similar: str, at: pd.Timestamp, near: float, in_order: float) -> str:
+            if near > 1:
+                return f"it fits several runs; set {time} or add to {format.section}.key"
+            if pd.notna(at) and in_order == 0 and is_input:
+                return f"measured after the wafer's last run began; it joins the next one. Check {zone}"
+            if pd.notna(at) and in_order == 0:
+                return f"measured before the wafer's run began; check {zone} and sensors.timezone"
+            if pd.notna(near):
+                return (
+                    f"the run with its id lies over {self._reach / timedelta(days=1):g} days away, and "
+                    "may be another wafer's. It joins when a nearer run arrives, or if "
+                    f"{format.section}.max_delay is raised"
+                )
+            if pd.notna(similar):
+                return f"a run has the id {shown(similar)!r}, which differs in zeros, case or punctuation"
+            columns = zip(format.key.values(), key.split(SEPARATOR), parts, strict=False)
+            strange = " or ".join(
+                f"{column} {value!r}" for column, value, seen in columns if value not in seen
+            )
+            return f"no run has {strange or 'this combination of ids'}; it joins when the run arrives"
+
+        signs = keys, alike, unmatched["measured_at"], found["is_near"], found["is_in_order"]
+        return [f"{UNMATCHED}: {cause(*row)}" for row in zip(*signs, strict=True)]
+
+    def _pairs(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Each `result` with every run that has its key, in process order."""
+        runs = self.runs[is_in(self.runs["join"], results["key"])]
+        pairs = results.reset_index(names="result").merge(runs, left_on="key", right_on="join")
+        return pairs.sort_values(["result", "started_at", "run_key"])
+
+    def _is_within_reach(self, pairs: pd.DataFrame) -> pd.Series:
+        is_long_past = pairs["ended_at"] + self._reach < pairs["feed_at"]
+        return ~is_long_past & (pairs["started_at"] <= pairs["ingested_at"] + _CLOCK_SLACK)

@@ -18,6 +18,7 @@ from vm.ingest.ledger import Span
 from vm.ingest.sources.files import File
 from vm.ingest.traces.samples import SensorFile, SensorFormat
 from vm.ingest.traces.summaries import summarise
+from vm.ingest.traces.tails import find_tails
 
 CHUNK_CELLS = 12_000_000
 _EDGE_ROWS = 100
@@ -40,6 +41,7 @@ class Scan:
 
     chunks: list[pd.DataFrame] = field(default_factory=list)
     edges: list[pl.DataFrame] = field(default_factory=list)
+    tails: list[pl.DataFrame] = field(default_factory=list)
     read: dict[str, Span] = field(default_factory=dict)
     refused: dict[str, UnfitError] = field(default_factory=dict)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
@@ -58,6 +60,7 @@ class Scan:
         """Take over what another job found."""
         self.chunks += other.chunks
         self.edges += other.edges
+        self.tails += other.tails
         self.read |= other.read
         self.refused |= other.refused
         self.diagnostics.add(other.diagnostics)
@@ -112,7 +115,7 @@ def gather(
     sizes: pd.Series,
     format: SensorFormat,
     spelling: Mapping[str, str],
-) -> list[pd.DataFrame]:
+) -> Scan:
     """Summarise some keys from the files and edges that hold them. `sizes` counts each key's samples.
 
     Each file is read once, and the samples wait on disk in groups that fit memory.
@@ -129,12 +132,11 @@ def gather(
                 paths = waiting.setdefault(group, [])
                 paths.append(Path(folder, f"{group}-{len(paths)}.arrow"))
                 rows.drop("group").write_ipc(paths[-1])
-        whole = []
+        result = Scan()
         for paths in waiting.values():
-            result = Scan()
             _summarise([pl.read_ipc(path.read_bytes()) for path in paths], format, result)
-            whole += result.chunks
-    return whole
+            result.edges.clear()
+    return result
 
 
 def _reread(
@@ -164,6 +166,7 @@ def _summarise(batches: list[pl.DataFrame], format: SensorFormat, result: Scan) 
         keys = keys.clear()
     else:
         result.edges.append(samples.filter(is_edge).rechunk())
+    result.tails += find_tails(samples, format.config.sensors)
     result.chunks.append(runs.assign(is_edge=runs["key"].isin(keys.to_list())))
 
 

@@ -1,77 +1,125 @@
-"""Joining the pieces of a run, from different chunks and from the store, into one pass of a wafer."""
+"""Joining the pieces of a run, from different chunks and from the store, into one pass of a wafer.
+
+Nothing here reads an input file. `Pieces` says which passes must be summarised again, and takes the result.
+"""
 
 import pandas as pd
 
 from vm.ingest.faults import Entry
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.traces import chunks
-from vm.ingest.traces.samples import SensorFormat
 from vm.ingest.traces.summaries import TOO_LONG
-from vm.schemas.inputs import RUNS
+from vm.schemas.inputs import PRESENT, RUNS
 from vm.schemas.names import SEPARATOR
 from vm.store.lookup import is_in
 
 OUTLINE = ["key", "started_at", "ended_at", "samples", "sources"]
 
 
-def whole_runs(
-    ledger: Ledger, listing: Listing, found: chunks.Scan, format: SensorFormat
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the rows of every run that the scan touched, and an outline of the stored runs they replace."""
-    nothing = RUNS.empty().drop(columns=["run_id", "ingested_at"]).assign(fault="", is_edge=False)
-    parts, found.chunks = found.chunks or [nothing], []
-    outline = pd.concat(
-        [runs[[*OUTLINE, "is_edge"]].assign(chunk=number) for number, runs in enumerate(parts)],
-        ignore_index=True,
-    )
-    pieces = _pieces(ledger, listing, outline)
-    if not len(pieces):
-        return _stacked(parts), pieces
-    holders = (
-        pieces[["pass", "is_edge"]].assign(source=pieces["sources"].str.split(SEPARATOR)).explode("source")
-    )
-    there = [source for source in holders["source"].unique() if listing.can_reread(source)]
-    holders = holders.assign(
-        is_read=is_in(holders["source"], listing.read), is_there=is_in(holders["source"], there)
-    )
-    holders["is_edge"] = holders["is_edge"].astype("boolean")  # null for a stored run
-    passes = pieces.groupby("pass").agg(
-        key=("key", "first"), first_at=("started_at", "min"), last_at=("ended_at", "max"),
-        pieces=("is_new", "sum"), size=("samples", "sum"),
-    )  # fmt: skip
-    passes = passes[passes.index.isin(holders.loc[holders["is_read"], "pass"])]
+class Pieces:
+    """The runs of freshly read chunks, and the stored runs that share a file or a pass with them."""
 
-    is_unread = holders["is_there"] & ~holders["is_read"]
-    split = passes[(passes["pieces"] > 1) | passes.index.isin(holders.loc[is_unread, "pass"])]
-    if len(split):
-        inside = _pass_of(outline, split)
-        distinct = pieces[pieces["is_new"]].drop_duplicates(["pass", "started_at", "ended_at", "samples"])
-        lengths = distinct.groupby("pass")["samples"].sum()
-        huge = lengths.index[lengths > ledger.config.capacity.samples_per_run]
-        refused = outline.loc[inside[inside.isin(huge)].drop_duplicates().index, OUTLINE]
-        split = split[~split.index.isin(huge)]
-        is_needed = (is_unread | ~holders["is_edge"].fillna(True)) & holders["pass"].isin(split.index)
-        files = [listing.present[source] for source in sorted(set(holders.loc[is_needed, "source"]))]
-        sizes = split.groupby("key", sort=False)["size"].sum()
-        redone = chunks.gather(files, found.edges, sizes, format, ledger.state["spelling"])
-        whole = [found.thinned(runs[_pass_of(runs, split).notna()]) for runs in redone]
-        for number, is_whole in inside.isna().groupby(outline["chunk"]):
-            parts[number] = parts[number][is_whole.to_numpy()]
-        parts += [*whole, refused.assign(fault=TOO_LONG)] if len(refused) else whole
+    def __init__(
+        self, ledger: Ledger, listing: Listing, chunks: list[pd.DataFrame], tail_keys: pd.Series
+    ) -> None:
+        """It takes over `chunks`, which may fill much of the memory. `tail_keys` have stored samples."""
+        nothing = (
+            RUNS.empty().drop(columns=["run_id", "presence", "ingested_at"]).assign(fault="", is_edge=False)
+        )
+        self._ledger, self._parts = ledger, chunks or [nothing]
+        self._outline = pd.concat(
+            [runs[[*OUTLINE, "is_edge"]].assign(chunk=number) for number, runs in enumerate(self._parts)],
+            ignore_index=True,
+        )
+        pieces = _numbered_by_pass(ledger, listing, self._outline)
+        holders = _holders(listing, pieces)
+        pieces = pieces[pieces["pass"].isin(holders.loc[holders["is_read"], "pass"])]
+        self.stored, new = pieces[~pieces["is_new"]], pieces[pieces["is_new"]]
+        passes = pieces.groupby("pass").agg(
+            key=("key", "first"), first_at=("started_at", "min"), last_at=("ended_at", "max"),
+            pieces=("is_new", "sum"), size=("samples", "sum"),
+        )  # fmt: skip
+        # Some of such a pass's stored samples are in no file any more.
+        self._bereft = passes[passes.index.isin(holders.loc[holders["is_lost"], "pass"])]
+        self.continued = self._continued(new[is_in(new["key"], tail_keys)])
 
-    stored = pieces[~pieces["is_new"] & pieces["pass"].isin(passes.index)]
-    bereft = passes[passes.index.isin(holders.loc[~holders["is_there"], "pass"])]
-    return _keep_fuller(ledger, _stacked(parts), stored, bereft)
+        is_unread = holders["is_there"] & ~holders["is_read"]
+        is_split = passes.index.isin([*holders.loc[is_unread, "pass"], *self.continued.index])
+        self._split = passes[is_split | (passes["pieces"] > 1)]
+        lengths = new.drop_duplicates(["pass", "started_at", "ended_at", "samples"]).groupby("pass")[
+            "samples"
+        ]
+        self._huge = lengths.sum().loc[lambda total: total > ledger.config.capacity.samples_per_run].index
+        wanted = self._split[~self._split.index.isin(self._huge)]
+        is_needed = (is_unread | ~holders["is_edge"].fillna(True)) & holders["pass"].isin(wanted.index)
+        # What to summarise again: each key's number of samples, and the files that must be read for them.
+        self.sizes = wanted.groupby("key", sort=False)["size"].sum()
+        self.sources = sorted(set(holders.loc[is_needed, "source"]))
+
+    def whole(self, redone: list[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The rows of every run that was touched, and the stored ones, of which a fuller one `is_kept`."""
+        parts, split = self._parts, self._split
+        if len(split):
+            inside = _pass_of(self._outline, split)
+            refused = self._outline.loc[inside[inside.isin(self._huge)].drop_duplicates().index, OUTLINE]
+            for number, is_whole in inside.isna().groupby(self._outline["chunk"]):
+                parts[number] = parts[number][is_whole.to_numpy()]
+            parts += [runs[_pass_of(runs, split[~split.index.isin(self._huge)]).notna()] for runs in redone]
+            parts += [refused.assign(fault=TOO_LONG)] if len(refused) else []
+        fresh = pd.concat(parts, ignore_index=True).drop(columns="is_edge")
+        parts.clear()
+        if not len(self._bereft):
+            return fresh, self.stored.assign(is_kept=False)
+        inside = _pass_of(fresh, self._bereft)
+        kept = self._fuller_in_store(fresh, inside)
+        return fresh[~inside.isin(kept)], self.stored.assign(is_kept=self.stored["pass"].isin(kept))
+
+    def _continued(self, new: pd.DataFrame) -> pd.DataFrame:
+        """The key and span of the new samples of each pass that goes on from samples kept in the store."""
+        spans = {"key": "first", "started_at": "min", "ended_at": "max", "samples": "sum"}
+        new, old = (
+            rows[rows["pass"].isin(self._bereft.index)].groupby("pass").agg(spans)
+            for rows in (new, self.stored)
+        )
+        old, quiet = old.reindex(new.index), self._ledger.config.sensors.quiet
+        # As many samples at quite another time are the same ones under a corrected clock.
+        touches = (new["started_at"] <= old["ended_at"] + quiet) & (
+            new["ended_at"] >= old["started_at"] - quiet
+        )
+        lacks_some = (old["started_at"] < new["started_at"]) | (old["ended_at"] > new["ended_at"])
+        return new[lacks_some & (touches | (new["samples"] != old["samples"]))]
+
+    def _fuller_in_store(self, fresh: pd.DataFrame, inside: pd.Series) -> pd.Index:
+        """The bereft passes whose stored summary has more samples, or as many and more sensors."""
+        finals = inside.dropna().drop_duplicates(keep="last")
+        new = fresh.loc[finals.index].set_axis(finals.astype(int))
+        stored = self.stored[self.stored["pass"].isin(new.index)]
+        if stored.empty:
+            return new.index[:0]
+        old = (
+            stored.groupby("pass")
+            .agg({"samples": "sum", "started_at": "min", "ended_at": "max"})
+            .loc[new.index]
+        )
+        is_fuller = old["samples"] > new["samples"]
+        if not self._ledger.has_new_settings:
+            rows = self._ledger.store.read(
+                RUNS, since=old["started_at"].min(), until=stored["started_at"].max()
+            )
+            rows = (
+                stored[["pass", "run_id", "ended_at"]].merge(rows).drop_duplicates("pass").set_index("pass")
+            )
+            had, has = (runs.filter(like="|").notna().sum(axis=1) for runs in (rows.loc[new.index], new))
+            is_fuller |= (old["samples"] == new["samples"]) & (had > has)
+        is_beyond = (new["started_at"] < old["started_at"]) | (new["ended_at"] > old["ended_at"])
+        reason = (
+            "samples of a run whose other samples are in no file any more; the fuller stored summary is kept"
+        )
+        for run in new.loc[is_fuller & is_beyond, OUTLINE].itertuples():
+            self._ledger.diagnostics.set_aside(Entry("row", run.sources, reason, run.key), run.samples)
+        return new.index[is_fuller]
 
 
-def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Empties `parts`, since the table may take much of the memory."""
-    runs = pd.concat(parts, ignore_index=True).drop(columns="is_edge")
-    parts.clear()
-    return runs
-
-
-def _pieces(ledger: Ledger, listing: Listing, outline: pd.DataFrame) -> pd.DataFrame:
+def _numbered_by_pass(ledger: Ledger, listing: Listing, outline: pd.DataFrame) -> pd.DataFrame:
     """Outline the new and the stored runs, numbered by `pass`. New ones that stand alone are left out."""
     new = outline.drop_duplicates(["chunk", "key", "started_at"], keep="last")
     stored = _stored_nearby(ledger, listing, new)
@@ -85,16 +133,33 @@ def _pieces(ledger: Ledger, listing: Listing, outline: pd.DataFrame) -> pd.DataF
 def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.DataFrame:
     """An outline of the stored runs that may share a file or a pass with what was just read."""
     ends = [at for span in (*listing.read.values(), listing.stored_span(listing.read)) for at in span if at]
-    columns = ["run_id", *OUTLINE]
+    columns = ["run_id", "presence", *OUTLINE]
     if not ends:
         return RUNS.empty()[columns]
     gap, longest = ledger.config.sensors.pass_gap, pd.Timedelta(seconds=ledger.state.get("longest_run_s", 0))
-    runs = ledger.store.read(RUNS, since=min(ends) - longest - gap, until=max(ends) + gap, columns=columns)
-    runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last", ignore_index=True)
-    is_rewritten = (
-        runs["sources"].str.split(SEPARATOR).explode().isin(list(listing.read)).groupby(level=0).any()
+    runs = ledger.store.read(
+        RUNS, since=min(ends) - longest - gap, until=max(ends) + gap, columns=list(RUNS.columns)
     )
-    return runs[is_in(runs["key"], new["key"]) | is_rewritten]
+    runs = runs[columns].sort_values("ended_at").drop_duplicates("run_id", keep="last", ignore_index=True)
+    sources = runs["sources"].str.split(SEPARATOR).explode()
+    was_shown = sources.isin(list(listing.read)).groupby(level=0).any() & (runs["presence"] == PRESENT)
+    return runs[is_in(runs["key"], new["key"]) | was_shown]
+
+
+def _holders(listing: Listing, pieces: pd.DataFrame) -> pd.DataFrame:
+    """A row for each piece and file: whether it was read, can be, and may have lost samples of the piece."""
+    holders = pieces.assign(source=pieces["sources"].str.split(SEPARATOR)).explode(
+        "source", ignore_index=True
+    )
+    there = [source for source in holders["source"].unique() if listing.can_reread(source)]
+    is_read, is_there = is_in(holders["source"], listing.read), is_in(holders["source"], there)
+    old, new = (spans.reindex(holders["source"]).reset_index() for spans in (listing.seen, listing.spans))
+    is_same_span = (new["first_at"] == old["first_at"]) & (new["last_at"] == old["last_at"])
+    is_at_an_end = ~((new["first_at"] < holders["started_at"]) & (holders["ended_at"] < new["last_at"]))
+    is_cut = is_read & ~is_in(holders["source"], listing.unchanged) & is_at_an_end & ~is_same_span
+    is_lost = ~holders["is_new"] & (~is_there | is_cut | (holders["presence"] != PRESENT))
+    is_edge = holders["is_edge"].astype("boolean")  # null for a stored run
+    return holders.assign(is_read=is_read, is_there=is_there, is_lost=is_lost, is_edge=is_edge)
 
 
 def _pass_of(runs: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
@@ -102,19 +167,3 @@ def _pass_of(runs: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
     pairs = runs[["key", "started_at"]].reset_index(names="row").merge(passes.reset_index(), on="key")
     pairs = pairs[pairs["started_at"].between(pairs["first_at"], pairs["last_at"])]
     return pairs.set_index("row")["pass"].reindex(runs.index)
-
-
-def _keep_fuller(
-    ledger: Ledger, fresh: pd.DataFrame, stored: pd.DataFrame, bereft: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Where a file of a stored run is gone, keep whichever summary has more samples."""
-    if not len(bereft):
-        return fresh, stored
-    inside = _pass_of(fresh, bereft)
-    finals = fresh[OUTLINE].assign(**{"pass": inside}).dropna().drop_duplicates("pass", keep="last")
-    before = stored.groupby("pass")["samples"].sum().reindex(bereft.index)
-    kept = bereft.index[finals.set_index("pass")["samples"].reindex(bereft.index, fill_value=0) < before]
-    reason = "samples of a run whose other files are gone; the fuller stored summary is kept"
-    for run in finals[finals["pass"].isin(kept)].itertuples():
-        ledger.diagnostics.set_aside(Entry("row", run.sources, reason, run.key), run.samples)
-    return fresh[~inside.isin(kept)], stored[~stored["pass"].isin(kept)]

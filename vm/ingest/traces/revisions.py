@@ -1,91 +1,183 @@
-"""How freshly summarised runs differ from the stored ones that they replace."""
+"""How freshly summarised runs change the runs table."""
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
-from vm.ingest.ledger import Ledger
-from vm.schemas.inputs import RUNS
-from vm.store import Store
+from vm.config.sources import Inputs
+from vm.ingest.formats.columns import fold
+from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.record.absence import settle_absent
+from vm.ingest.record.settings import follow_settings, is_selected
+from vm.ingest.traces.samples import SensorFormat
+from vm.schemas.inputs import PRESENT, RUNS
+from vm.schemas.names import SEPARATOR, Feature
+from vm.schemas.table import CORRECTED, REREAD
 from vm.store.lookup import is_in
 
 _WHO = ["run_id", "key", "aliases", "started_at"]
-
-
-@dataclass(frozen=True)
-class Revision:
-    """Rows to delete from and write to the runs table, and the runs that this changes or removes."""
-
-    old_rows: pd.DataFrame
-    new_rows: pd.DataFrame
-    changed: pd.DataFrame
-    removed: pd.DataFrame
-
-    @classmethod
-    def none(cls) -> "Revision":
-        return cls(*[RUNS.empty()] * 4)
-
-    def stage(self, store: Store) -> None:
-        store.delete(RUNS, self.old_rows)
-        store.upsert(RUNS, self.new_rows)
+_BOOKKEEPING = ["sources", "presence", "ingested_at"]
 
 
 def stable_ids(texts: Iterable[str]) -> list[str]:
     return [hashlib.blake2b(text.encode(), digest_size=10).hexdigest() for text in texts]
 
 
-def revise(ledger: Ledger, fresh: pd.DataFrame, replaced: pd.DataFrame) -> Revision:
-    fresh = fresh.reset_index(drop=True)
+def revise_runs(
+    ledger: Ledger, listing: Listing, fresh: pd.DataFrame, outline: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Stage the fresh runs, given an `outline` of the stored ones that they bear on.
+
+    Return who was added or has another summary, and who was retired.
+    """
+    fresh, store = fresh.reset_index(drop=True), ledger.store
     given = fresh.notna().any()
     features = sorted(name for name in given.index[given] if name not in RUNS.columns)
     fixed = fresh[[name for name in RUNS.columns if name in fresh]]
-    fixed = fixed.assign(run_id=_ids(fixed, replaced), ingested_at=ledger.now).astype(RUNS.dtypes)
+    ids = stable_ids((fixed["key"] + "@" + fixed["started_at"].astype("int64").astype("str")).tolist())
+    fixed = fixed.assign(run_id=ids, presence=PRESENT, ingested_at=ledger.now).astype(RUNS.dtypes)
     fresh = pd.concat([fixed, fresh[features]], axis=1)
-    if not len(replaced):
-        return Revision(fixed[:0], fresh, fixed[_WHO].drop_duplicates("run_id", keep="last"), fixed[:0])
+    if outline.empty:
+        store.upsert(RUNS, fresh)
+        return fixed[_WHO].drop_duplicates("run_id", keep="last"), fixed[_WHO][:0]
 
-    stored = ledger.store.read(RUNS, since=replaced["started_at"].min(), until=replaced["started_at"].max())
-    stored = stored[is_in(stored["run_id"], replaced["run_id"])]
-    old, new = stored.set_index(list(RUNS.key)).align(fresh.set_index(list(RUNS.key)))
-    differs = (old.ne(new) & (old.notna() | new.notna())).groupby(level="run_id").any()
-    changed = differs.index[differs.drop(columns=["sources", "ingested_at"]).any(axis=1)]
-    rewritten = changed.union(differs.index[differs["sources"]])
+    stored = store.read(RUNS, since=outline["started_at"].min(), until=outline["started_at"].max())
+    stored = stored[is_in(stored["run_id"], outline["run_id"])]
+    outline = _with_evidence(ledger, listing, outline, fixed)
+    heirs = _heirs(ledger, outline[~outline["is_kept"]], stored, fresh)
+    fresh["run_id"] = fresh["run_id"].map(heirs).astype("str").fillna(fresh["run_id"])
+    is_superseded = is_in(outline["run_id"], fresh["run_id"]) | (outline["is_shown"] & ~outline["is_kept"])
+    evidence = outline.set_index("run_id")
+
+    old, new = (
+        rows.set_index(list(RUNS.key))
+        for rows in (stored[is_in(stored["run_id"], outline.loc[is_superseded, "run_id"])], fresh)
+    )
+    # A sensor that the config now ignores is not read, but what is stored of it stays.
+    unused = [name for name in old if name not in new and _is_unused(SensorFormat(ledger.config), name)]
+    new = new.join(old[unused])
+    before, after = old.align(new)
+    differs = (before.ne(after) & (before.notna() | after.notna())).groupby(level="run_id").any()
+    changed = differs.index[differs.drop(columns=_BOOKKEEPING).any(axis=1)]
+    rewritten = changed.union(differs.index[differs["sources"] | differs["presence"]])
+    old, fresh = old.reset_index(), new.reset_index()
     # A run that has only moved to another file is no newer than it was.
-    since = fresh["run_id"].map(stored.groupby("run_id")["ingested_at"].max())
+    since = fresh["run_id"].map(old.groupby("run_id")["ingested_at"].max().to_dict())
     fresh["ingested_at"] = fresh["ingested_at"].where(is_in(fresh["run_id"], changed), since)
 
-    runs = fresh[_WHO].drop_duplicates("run_id", keep="last")
-    before = stored[_WHO].drop_duplicates("run_id")
-    is_still = pd.MultiIndex.from_frame(before[["run_id", "started_at"]]).isin(
-        pd.MultiIndex.from_frame(runs[["run_id", "started_at"]])
+    old = old[is_in(old["run_id"], changed)]
+    cause = old["run_id"].map(evidence["is_unchanged"]).map({True: REREAD, False: CORRECTED})
+    ledger.retire(RUNS, old, listing.section, cause)
+    store.upsert(RUNS, fresh[is_in(fresh["run_id"], rewritten)])
+    absent = stored[
+        is_in(stored["run_id"], outline.loc[~is_superseded & (outline["presence"] == PRESENT), "run_id"])
+    ]
+    has_left = settle_absent(
+        ledger, RUNS, listing.section, absent, evidence.loc[absent["run_id"]].set_index(absent.index)
     )
-    return Revision(
-        stored[is_in(stored["run_id"], rewritten)],
-        fresh[is_in(fresh["run_id"], rewritten)],
-        runs[is_in(runs["run_id"], changed)],
-        before[~is_still],
-    )
+    who = fresh[_WHO].drop_duplicates("run_id", keep="last")
+    return who[is_in(who["run_id"], changed)], pd.concat([old[_WHO], absent.loc[has_left, _WHO]])
 
 
-def _ids(fresh: pd.DataFrame, replaced: pd.DataFrame) -> pd.Series:
-    """A run inherits the id of the replaced run of its key that started nearest to it, or gets a new one."""
-    who = ["key", "started_at"]
-    own = stable_ids((fresh["key"] + "@" + fresh["started_at"].astype("int64").astype("str")).tolist())
-    if not len(replaced):
-        return pd.Series(own, dtype="str")
-    runs = (
-        fresh[who].drop_duplicates().merge(replaced[[*who, "run_id"]], how="left").astype({"run_id": "str"})
+def follow_sensor_settings(ledger: Ledger, listing: Listing) -> None:
+    """Apply new settings to the runs that cannot be read again, as far as their summaries allow."""
+    follow_settings(
+        ledger, listing, RUNS, partial(_passes_settings, ledger.config), identity=["key", "started_at"]
     )
-    unclaimed = replaced.loc[~is_in(replaced["run_id"], runs["run_id"]), [*who, "run_id"]]
-    pairs = runs.loc[runs["run_id"].isna(), who].reset_index().merge(unclaimed, on="key")
-    pairs["apart"] = (pairs["started_at_x"] - pairs["started_at_y"]).abs()
-    heirs: dict[int, str] = {}
+    format = SensorFormat(ledger.config)
+    unused = {Feature.parse(name).sensor for name in ledger.store.read(RUNS) if _is_unused(format, name)}
+    ledger.state["unused_sensors"] = sorted(unused)
+
+
+def _is_unused(format: SensorFormat, column: str) -> bool:
+    sensor = "" if column in RUNS.columns else Feature.parse(column).sensor
+    return bool(sensor) and (not format.is_sensor(sensor) or fold(sensor) in map(fold, format.required))
+
+
+def _with_evidence(
+    ledger: Ledger, listing: Listing, outline: pd.DataFrame, fresh: pd.DataFrame
+) -> pd.DataFrame:
+    """Add whether the files still show each stored run, and what `settle_absent` asks if they do not."""
+    outline = outline.reset_index(drop=True)
+    pairs = _pairs(outline, fresh)
+    is_shown = is_in(outline["run_id"], pairs.loc[pairs["apart"] <= ledger.config.sensors.pass_gap, "run_id"])
+    outline["is_shown"] = is_shown | outline["is_kept"]
+    held = outline.assign(source=outline["sources"].str.split(SEPARATOR)).explode("source")
+    held = held.join(listing.spans, on="source")
+    was_shown = held["presence"] == PRESENT
+    # A file with none of its earlier runs is another file under the same name.
+    has_anchor = (held["is_shown"] & was_shown).groupby(held["source"]).transform("any")
+    is_spanned = has_anchor & (held["first_at"] < held["started_at"]) & (held["ended_at"] < held["last_at"])
+    held = held.assign(is_spanned=is_spanned, wafers=was_shown.groupby(held["source"]).transform("sum"))
+    held["is_unchanged"] = is_in(held["source"], listing.unchanged) & was_shown
+    found = (
+        held.sort_values("is_spanned")
+        .groupby(level=0)
+        .agg({"source": "last", "wafers": "last", "is_spanned": "last", "is_unchanged": "all"})
+    )
+    found["is_spanned"] &= ~outline["is_kept"]
+    return outline.join(found).assign(wafer=outline["run_id"])
+
+
+def _pairs(outline: pd.DataFrame, fresh: pd.DataFrame) -> pd.DataFrame:
+    """Each stored run with each fresh one of its key, and how far `apart` they lie."""
+    finals = fresh[["run_id", "key", "started_at", "ended_at"]].drop_duplicates("run_id", keep="last")
+    pairs = outline.merge(finals, on="key", suffixes=("", "_new"))
+    after, before = pairs["started_at_new"] - pairs["ended_at"], pairs["started_at"] - pairs["ended_at_new"]
+    return pairs.assign(apart=after.where(after > before, before))
+
+
+def _heirs(
+    ledger: Ledger, outline: pd.DataFrame, stored: pd.DataFrame, fresh: pd.DataFrame
+) -> dict[str, str]:
+    """The stored ids that fresh runs inherit: of the same pass, or of a run whose time was corrected."""
+    pairs = _pairs(outline, fresh)
+    is_same_pass = pairs["apart"] <= ledger.config.sensors.pass_gap
+    is_newcomer = ~is_in(pairs["run_id_new"], pairs.loc[is_same_pass, "run_id_new"])
+    moved = pairs[is_newcomer & ~pairs["is_shown"] & (pairs["presence"] == PRESENT)]
+    if len(moved):  # or else the id has come round again, in a file that rolls
+        features = stored.columns.intersection(fresh.columns).difference(list(RUNS.columns))
+        old, new = (
+            rows.sort_values("ended_at")
+            .drop_duplicates("run_id", keep="last")
+            .set_index("run_id")
+            .loc[ids, features]
+            .set_index(moved.index)
+            for rows, ids in ((stored, moved["run_id"]), (fresh, moved["run_id_new"]))
+        )
+        is_alike = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
+        moved = moved[is_alike | moved["is_unchanged"] | moved["is_spanned"]]
+    pairs = pd.concat([pairs[is_same_pass], moved])
+    pairs["shift"] = (pairs["started_at"] - pairs["started_at_new"]).abs()
+    heirs: dict[str, str] = {}
     claimed = set()
-    for row, run_id in pairs.sort_values(["apart", "run_id"])[["index", "run_id"]].itertuples(index=False):
-        if row not in heirs and run_id not in claimed:
-            heirs[row] = run_id
+    ranked = pairs.sort_values(["shift", "run_id"])
+    for new_id, run_id in zip(ranked["run_id_new"].tolist(), ranked["run_id"].tolist(), strict=True):
+        if new_id not in heirs and run_id not in claimed:
+            heirs[new_id] = run_id
             claimed.add(run_id)
-    runs["run_id"] = runs["run_id"].fillna(pd.Series(heirs, dtype="str"))
-    return fresh[who].merge(runs, how="left")["run_id"].fillna(pd.Series(own, dtype="str"))
+    return heirs
+
+
+def _passes_settings(config: Inputs, runs: pd.DataFrame) -> pd.Series:
+    sensors = config.sensors
+
+    def column(name: str) -> pd.Series | None:
+        labels = {
+            "key": sensors.key,
+            "context": sensors.context,
+            "lot": [sensors.lot],
+            "route": [sensors.tool],
+        }
+        for label, parts in labels.items():
+            if fold(name) in (folded := [fold(part or "") for part in parts]):
+                values = runs[label].str.split(SEPARATOR)
+                return values.str[folded.index(fold(name))].where(values.str.len() == len(parts))
+        for feature in map(Feature.parse, runs.columns.difference(list(RUNS.retired.columns))):
+            if fold(feature.sensor) == fold(name) and feature.statistic in ("category", "value"):
+                return runs[feature.name].astype("str").str.removesuffix(".0")
+        return None
+
+    return is_selected(sensors, column, runs.index)

@@ -9,9 +9,10 @@ from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.formats.columns import fold, hint, matches
 from vm.ingest.ledger import Ledger, Listing
 from vm.ingest.sources.files import File
-from vm.ingest.traces import chunks, revisions
-from vm.ingest.traces.passes import OUTLINE, whole_runs
+from vm.ingest.traces import chunks
+from vm.ingest.traces.passes import OUTLINE, Pieces
 from vm.ingest.traces.samples import SensorFormat
+from vm.ingest.traces.tails import Tails
 from vm.schemas.inputs import QUARANTINE, RUNS
 from vm.schemas.names import SEPARATOR, Feature, shown
 from vm.store.lookup import is_in
@@ -20,10 +21,8 @@ MapFiles = Callable[[Callable[[chunks.Job], chunks.Scan], list[chunks.Job]], Ite
 _PREVIEW_CELLS = 40_000_000
 
 
-def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> revisions.Revision:
-    """Work out how the due files change the runs table. Nothing is staged yet."""
-    if not listing.due:
-        return revisions.Revision.none()
+def read_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the rows of the runs in the due files, and an outline of the stored runs that they bear on."""
     format = SensorFormat(ledger.config)
     found = chunks.Scan(read=listing.read, refused=listing.refused, diagnostics=ledger.diagnostics)
     _scan(ledger, listing, list(listing.due.values()), format, map_files, found)
@@ -31,13 +30,30 @@ def take_in_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> re
     if again := _holding_unusable_parts(ledger, listing, found.chunks):
         listing.due |= again
         _scan(ledger, listing, list(again.values()), format, map_files, found)
-    fresh, replaced = whole_runs(ledger, listing, found, format)
+    fresh, stored = _whole_runs(ledger, listing, found, format)
     fresh = _usable(ledger, fresh)
+    if (is_pruned := fresh["started_at"] < ledger.pruned_before).any():
+        fresh = fresh[~is_pruned]
     if found.is_thinned:
         ledger.notes.append("To fit memory, this preview examined only the sensors' means.")
     _note_sensors(ledger, fresh)
     _note_layout(ledger, fresh)
-    return revisions.revise(ledger, fresh, replaced)
+    return fresh, stored
+
+
+def _whole_runs(
+    ledger: Ledger, listing: Listing, found: chunks.Scan, format: SensorFormat
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A run whose samples lie in several chunks, or partly in the store, is summarised again as a whole."""
+    tails = Tails(ledger.store, ledger.config.sensors, is_valid=not ledger.has_new_settings)
+    keys = [key for runs in found.chunks for key in runs["key"][is_in(runs["key"], tails.keys)]]
+    pieces, redone = Pieces(ledger, listing, found.chunks, tails.keys), chunks.Scan()
+    if len(pieces.sizes):
+        files = [listing.present[source] for source in pieces.sources]
+        samples = [*found.edges, *tails.around(pieces.continued)]
+        redone = chunks.gather(files, samples, pieces.sizes, format, ledger.state["spelling"])
+    tails.save((keys, found.tails), (pieces.sizes.index.tolist(), redone.tails))
+    return pieces.whole([found.thinned(runs) for runs in redone.chunks])
 
 
 def _scan(

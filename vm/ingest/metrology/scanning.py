@@ -1,0 +1,60 @@
+"""The due files of one section of measurements, read."""
+
+from collections import Counter
+from functools import partial
+
+import pandas as pd
+import polars as pl
+
+from vm.errors import ConfigError
+from vm.ingest.faults import Diagnostics, UnfitError, some
+from vm.ingest.formats.columns import fold, hint
+from vm.ingest.formats.conversion import converted
+from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.metrology.readings import MeasuredFile, MeasuredFormat
+from vm.schemas.inputs import READINGS
+
+
+def read_measured(ledger: Ledger, listing: Listing, format: MeasuredFormat) -> pd.DataFrame:
+    """Return the readings of the due files. Nothing is staged yet."""
+    files = []
+    for source, file in listing.due.items():
+        try:
+            files.append(format.open(file))
+        except UnfitError as error:
+            listing.refused[source] = error
+    offered = set() if format.settings.long else {name for file in files for name in file.reader.columns}
+    diagnostics, convert = Diagnostics(), partial(MeasuredFile.readings, offered=offered)
+    parts = list(converted([file for file in files if file.values], convert, listing.refused, diagnostics))
+    if format.is_embedded:  # the sensors' reading has reported the bad rows of these files
+        diagnostics.entries = Counter(
+            {entry: n for entry, n in diagnostics.entries.items() if entry.kind != "row"}
+        )
+    ledger.diagnostics.add(diagnostics)
+    ledger.advance(len(listing.due))
+    span = (ledger.now, ledger.now) if offered else (None, None)
+    listing.read |= {source: span for source in listing.due if source not in listing.refused}
+    if offered and ledger.is_unproven(listing):
+        _check_names(ledger, format, offered)
+    ledger.check_fit(listing)
+    if not parts:
+        return READINGS.empty()
+    rows = pl.concat(parts).cast({"source": pl.String}).filter(~pl.col("source").is_in(list(listing.refused)))
+    readings = rows.with_columns(place=pl.int_range(pl.len()).over("source", "target")).to_pandas()
+    written = readings["source"].map({source: file.mtime_ns // 1000 for source, file in listing.due.items()})
+    readings = readings.assign(
+        row=readings["place"], modified_at=pd.to_datetime(written, unit="us", utc=True)
+    )
+    return readings.sort_values("modified_at", kind="stable")
+
+
+def _check_names(ledger: Ledger, format: MeasuredFormat, offered: set[str]) -> None:
+    folded, names = set(map(fold, offered)), format.source.names
+    if absent := [f"{name!r}{hint(name, offered) or '.'}" for name in names if fold(name) not in folded]:
+        where = "sensor file (metrology.path is not set)" if format.is_embedded else "file"
+        message = f"{format.names_key}: no {where} has {' Nor '.join(absent)}"
+        message += f" They have {some(sorted(offered), 12)}."
+        # A long table names only what was measured so far.
+        if not format.settings.long or (len(absent) == len(names) and not format.is_embedded):
+            raise ConfigError(message)
+        ledger.notes.append(message)

@@ -1,0 +1,30 @@
+"""Gives the rows of store format 1 what it did not record. It is committed with the job's first work."""
+
+import pandas as pd
+
+from vm.ingest.ledger import Ledger
+from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, READINGS
+from vm.schemas.results import DECISIONS
+
+
+def upgrade_rows(ledger: Ledger) -> None:
+    store = ledger.store
+    if "next_row_id" in ledger.state:
+        return
+    measurements, readings, log = store.read(MEASUREMENTS), store.read(READINGS), store.read(MAINTENANCE)
+    untimed = measurements[measurements["measured_at"].isna() & (measurements["role"] == "target")]
+    is_untimed = readings["measured_at"].isna() & readings["sampled_at"].isna()
+    for same in (["value"], ["source"], []):  # a mean over sites has no reading's value
+        on = ["key", "target", *same]
+        runs = readings.join(untimed.drop_duplicates(on).set_index(on)["run_id"].rename("joined"), on=on)[
+            "joined"
+        ]
+        readings["run_id"] = readings["run_id"].fillna(runs.where(is_untimed))
+    for table, rows, place in (
+        (READINGS, readings, readings["row"]),
+        (MAINTENANCE, log, log.groupby("source").cumcount()),
+    ):
+        store.erase(table, rows)  # all have the same stand-in for an id
+        store.upsert(table, rows.assign(row_id=ledger.new_row_ids(len(rows)), place=place))
+    decisions = store.read(DECISIONS, columns=["measurement_id", "decision", "reason", "decided_at"])
+    store.upsert(DECISIONS, pd.merge(decisions, measurements)[list(DECISIONS.columns)])

@@ -1,0 +1,75 @@
+"""The samples of runs that were under way when their file ended.
+
+They are kept in the store for a while, since the next export may overwrite that file and bring the rest.
+"""
+
+import io
+from collections.abc import Sequence
+from datetime import timedelta
+
+import pandas as pd
+import polars as pl
+
+from vm.config.sources import Sensors
+from vm.store import Store
+
+_NAME = "data/tails/samples.arrow"
+_MOST_CELLS = 2_000_000
+
+
+def find_tails(samples: pl.DataFrame, config: Sensors) -> list[pl.DataFrame]:
+    """The samples of the wafers that were sampled within `quiet` of the end of a recent file."""
+    if config.layout == "summary" and not (config.step or config.long):
+        return []
+    at, ends = pl.col("at"), samples.group_by("source", "key").agg(pl.max("at"))
+    is_open = (at >= at.max().over("source") - _ticks(config.quiet)) & (
+        at >= at.max() - _ticks(config.pass_gap)
+    )
+    tails = samples.filter(pl.col("key").is_in(ends.filter(is_open)["key"].implode()))
+    return [_newest(tails, config).rechunk()]
+
+
+class Tails:
+    def __init__(self, store: Store, config: Sensors, *, is_valid: bool) -> None:
+        """Samples that were read under other settings are not `is_valid`."""
+        self._store, self._config, data = store, config, store.read_blob(_NAME) if is_valid else b""
+        self._samples = (
+            pl.read_ipc(data) if data else pl.DataFrame(schema={"key": pl.Categorical, "at": pl.Int64})
+        )
+
+    @property
+    def keys(self) -> pd.Series:
+        return pd.Series(self._samples["key"].unique().to_list(), dtype="str")
+
+    def around(self, spans: pd.DataFrame) -> list[pl.DataFrame]:
+        """The samples of each `key`, except from `started_at` to `ended_at`, which newer ones cover."""
+        found = []
+        for key, first, last in spans[["key", "started_at", "ended_at"]].itertuples(index=False):
+            is_replaced = pl.col("at").is_between(first.value // 1000, last.value // 1000, closed="none")
+            found.append(self._samples.filter(pl.col("key") == key, ~is_replaced))
+        return [samples for samples in found if len(samples)]
+
+    def save(self, *rounds: tuple[Sequence[str], list[pl.DataFrame]]) -> None:
+        """Each round gives the keys that it summarised, and its tails, which replace theirs."""
+        samples = self._samples
+        for keys, tails in rounds:
+            kept = samples.filter(
+                ~pl.col("key").cast(pl.String).is_in(pl.Series(keys, dtype=pl.String).implode())
+            )
+            samples = pl.concat([kept, *tails], how="diagonal")
+        file = io.BytesIO()
+        if len(samples):
+            _newest(samples, self._config).write_ipc(file, compression="zstd")
+        self._store.write_blob(_NAME, file.getvalue())
+
+
+def _newest(samples: pl.DataFrame, config: Sensors) -> pl.DataFrame:
+    """The wafers whose pass may still go on, as many as fit."""
+    ends = samples.group_by("key").agg(pl.max("at"), pl.len()).sort("at", descending=True)
+    is_recent = pl.col("at") >= pl.col("at").max() - _ticks(config.pass_gap)
+    fits = pl.col("len").cast(pl.Int64).cum_sum() * samples.width <= _MOST_CELLS
+    return samples.filter(pl.col("key").is_in(ends.filter(is_recent, fits)["key"].implode()))
+
+
+def _ticks(span: timedelta) -> int:
+    return span // timedelta(microseconds=1)

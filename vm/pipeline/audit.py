@@ -1,0 +1,63 @@
+"""Storing estimates so that what the fab was told, and when, and why that changed, stays on record."""
+
+import pandas as pd
+
+from vm.history.series import LIVE
+from vm.pipeline.pending import MEASURED, NEW_SAMPLES, NEW_SETTINGS
+from vm.schemas.results import ESTIMATES, FIRST_ESTIMATES, REVISIONS
+from vm.store import Store
+from vm.store.lookup import is_in
+
+_WHO = ["run_id", "target"]
+_TOLD = ["estimate", "lower", "upper", "trust", "reason"]
+# An hourly job revises a wafer dozens of times. The store is to grow with the wafers, not with that.
+_ALWAYS_KEPT = 4  # estimates of each run
+_MATERIAL = 0.1  # of the interval's width, from the last estimate that was kept
+_MOVED = pd.Timedelta(weeks=1)  # how far a corrected trace is looked for, since a row lives in its week
+
+
+def stage_estimates(store: Store, series: str, rows: pd.DataFrame) -> None:
+    """`rows` has the first estimates' columns, a `cause`, and whether each run `is_new` to the series."""
+    rows = rows.assign(revision=0, revised_at=rows["known_at"]).reset_index(drop=True)
+    since, until = rows["started_at"].min() - _MOVED, rows["started_at"].max() + _MOVED
+    if series == LIVE:
+        rows = _as_revisions(store, rows, since, until)
+    store.upsert(ESTIMATES, rows[list(ESTIMATES.columns)], series=series)
+
+    first = rows[rows["is_new"] & (rows["origin"] != "hindsight") & (rows["revision"] == 0)]
+    if len(first):
+        since = first["started_at"].min() - _MOVED
+        had = store.read(FIRST_ESTIMATES, series=series, since=since, columns=["run_id"])
+        first = first[~is_in(first["run_id"], had["run_id"])]
+        store.upsert(FIRST_ESTIMATES, first[list(FIRST_ESTIMATES.columns)], series=series)
+
+
+def _as_revisions(store: Store, rows: pd.DataFrame, since: pd.Timestamp, until: pd.Timestamp) -> pd.DataFrame:
+    """Number the rows after those that they replace, and put the replaced ones on record."""
+    latest = store.read(ESTIMATES, series=LIVE, since=since, until=until).sort_values("known_at")
+    log = store.read(
+        REVISIONS, series=LIVE, since=since, until=until, columns=[*_WHO, "revision", "estimate", "trust"]
+    )
+    if latest.empty and log.empty:
+        return rows
+    old, kept = (
+        rows[_WHO].merge(earlier.drop_duplicates(_WHO, keep="last"), how="left")
+        for earlier in (latest, log.sort_values("revision"))
+    )
+    old["revised_at"] = old["revised_at"].fillna(old["known_at"])
+    is_known = old["revision"].notna()
+    is_same = is_known & (old[_TOLD].eq(rows[_TOLD]) | (old[_TOLD].isna() & rows[_TOLD].isna())).all(axis=1)
+    is_material = ~((old["estimate"] - kept["estimate"]).abs() <= _MATERIAL * (old["upper"] - old["lower"]))
+    is_material &= old["lower"].notna()
+    is_notable = (old["revision"] < _ALWAYS_KEPT) | old["cause"].isin([NEW_SETTINGS, NEW_SAMPLES, MEASURED])
+    replaced = old[is_known & ~is_same & (is_notable | is_material | (old["trust"] != kept["trust"]))]
+    store.upsert(REVISIONS, replaced.astype(REVISIONS.dtypes), series=LIVE)
+
+    is_refit = is_known & (old["model"] != rows["model"]) & (rows["cause"] != NEW_SETTINGS)
+    cause = rows["cause"].mask(is_refit, rows["cause"] + ", and the model was refitted")
+    revision = (old["revision"].fillna(kept["revision"]) + ~is_same).fillna(0).astype(int)
+    return rows.assign(
+        revision=revision,
+        cause=cause.mask(is_same, old["cause"]),
+        revised_at=rows["revised_at"].mask(is_same, old["revised_at"]),
+    )

@@ -1,0 +1,38 @@
+"""Work on a step's store that gets past a damaged derived file, and past a writer that committed first."""
+
+import logging
+from collections.abc import Callable
+from itertools import count
+from typing import TypeVar
+
+from vm.config import Config
+from vm.errors import ConflictError, DamagedStoreError
+from vm.pipeline.checking import repair
+from vm.store import Store, writing
+from vm.store.identity import check_step
+
+Result = TypeVar("Result")
+
+_ATTEMPTS = 8  # each conflict means that another writer got its work done
+
+log = logging.getLogger(__name__)
+
+
+def update(config: Config, work: Callable[[Store], Result]) -> Result:
+    """`work` may be called again, on a fresh view of the store."""
+    is_repaired = False
+    for attempt in count(1):
+        try:
+            with writing(config.store) as store:
+                check_step(store, config)
+                return work(store)
+        except DamagedStoreError:
+            if is_repaired:
+                raise
+            for fault in repair(config):
+                log.warning("%s/%s was %s, and is being rebuilt.", config.store, fault.path, fault.how)
+            is_repaired = True
+        except ConflictError:
+            if attempt >= _ATTEMPTS:
+                raise
+    raise AssertionError("unreachable")

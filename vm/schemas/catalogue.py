@@ -1,0 +1,14 @@
+"""Every stored table."""
+
+from vm.schemas import inputs, results
+from vm.schemas.retired import FACTS
+from vm.schemas.table import Table
+
+
+def _tables_of(module: object) -> list[Table]:
+    return [value for value in vars(module).values() if isinstance(value, Table)]
+
+
+OF_SERIES = [table for table in _tables_of(results) if table is not results.DECISIONS]
+OF_STORE = [*_tables_of(inputs), *(table.retired for table in FACTS), results.DECISIONS]
+TABLES = {table.name: table for table in (*OF_STORE, *OF_SERIES)}

@@ -1,0 +1,84 @@
+"""One process step, for a notebook or a script. It needs no Prefect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vm.config import Config, load_config
+from vm.pipeline import export
+from vm.pipeline.moments import span
+from vm.results.estimates import open_store
+from vm.results.status import Status, read_status
+
+if TYPE_CHECKING:  # these load the learning libraries, which reading a store does not need
+    from vm.evaluation import Evaluation
+    from vm.pipeline.jobs import Outcome
+
+__all__ = ["Step"]
+
+
+class Step:
+    """The step that a TOML file describes. The file is read afresh by each call, as by each command.
+
+    Times are like "2025-03-04 06:00", in the config's zone, and durations like "6h".
+    """
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().resolve()
+        load_config(self.path)  # a mistake is reported where it was made
+
+    def __repr__(self) -> str:
+        return f"Step({str(self.path)!r})"
+
+    @property
+    def config(self) -> Config:
+        return load_config(self.path)
+
+    def run(self, *, as_of: datetime | str | None = None) -> Outcome:
+        """Take in what has arrived, estimate the new runs and revise recent ones."""
+        from vm.pipeline import jobs
+
+        return jobs.run(self.config, as_of=as_of)
+
+    def backfill(
+        self,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+        *,
+        every: timedelta | str = "6h",
+    ) -> Outcome:
+        """Replay history as a schedule would have met it. By default all of it."""
+        from vm.pipeline import jobs
+
+        return jobs.backfill(self.config, start=start, end=end, every=every)
+
+    def estimates(self, *, first: bool = False) -> pd.DataFrame:
+        """One row per run and target: the latest estimates, or those that the fab was first told."""
+        return export.estimates(self.config, first=first)
+
+    def status(self) -> Status:
+        """Freshness, the error to expect, alerts, and the wafers to measure next."""
+        config = self.config
+        return read_status(config, open_store(config), pd.Timestamp.now("UTC"))
+
+    def evaluate(
+        self, *, methods: Sequence[str] | str = (), every: timedelta | str | None = None
+    ) -> Evaluation:
+        """Compare methods on hidden measurements. The result's `scores` is a table. Nothing is stored."""
+        from vm.evaluation import evaluate
+
+        names = methods.replace(",", " ").split() if isinstance(methods, str) else methods
+        return evaluate(self.config, methods=names, every=span(every, "every") if every else None)
+
+    def report(self, path: Path | str | None = None) -> Path | str:
+        """Write the HTML page, by default as report.html beside the config, and return where it is."""
+        from vm.report.page import write_report
+
+        path = path or self.path.with_name("report.html")
+        write_report(self.config, Path(path))
+        return path

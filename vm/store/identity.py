@@ -1,0 +1,71 @@
+"""A store knows its process step, and refuses another's config."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from vm.config import Address, Config
+from vm.errors import StoreError
+from vm.store.store import Store
+
+
+def check_step(store: Store, config: Config) -> None:
+    """The store's config may be edited, and it may be copied or renamed, but not both at once."""
+    known = store.state.get("step") or _from_format_1(store)
+    if not known:
+        return
+    if "name" in known:
+        changed = _changed(known, _marks(config))
+        is_other = len(changed) > 1 if "file" in changed else {"name", "inputs"} <= changed
+        step = f"the step {known['name'][0]!r}" + "".join(f" of {file}" for file in known["file"][:1])
+    else:
+        is_other = not any(name.casefold() in known["targets"] for name in config.metrology.targets)
+        step = "another step"
+    if is_other:
+        raise StoreError(
+            f"The store {store.root} belongs to {step}. Give this config a store of its own, with a first "
+            'line such as store = "other-store". If it is the same step, run `vm check CONFIG --adopt`.'
+        )
+
+
+def adopt_step(store: Store, config: Config) -> None:
+    """Stage the config as the store's."""
+    known, marks = store.state.get("step"), _marks(config)
+    if not known or _changed(known, marks):
+        store.state["step"] = (known or marks) | {mark: forms for mark, forms in marks.items() if forms}
+
+
+def _marks(config: Config) -> dict[str, list[str]]:
+    """Each in one or two forms. Paths also count as seen from the store, since a step may move whole."""
+    home = config.store.parent if isinstance(config.store, Path) else (config.file or Path()).parent
+
+    def relative(place: Path | Address) -> str:
+        return os.path.relpath(place, home) if isinstance(place, Path) else str(place)
+
+    def absolute(place: Path | Address) -> str:
+        return hashlib.sha256(str(place).encode()).hexdigest()[:16]
+
+    sensors, forms = config.sensors, (relative, absolute)
+    return {
+        "name": [config.name],
+        "file": [form(config.file) for form in forms] if config.file else [],
+        "inputs": [json.dumps([sorted(map(form, sensors.path)), sensors.only]) for form in forms],
+        "targets": [json.dumps(sorted(name.casefold() for name in config.metrology.targets))],
+    }
+
+
+def _changed(known: dict[str, list[str]], given: dict[str, list[str]]) -> set[str]:
+    return {
+        mark for mark in given if known[mark] and given[mark] and set(known[mark]).isdisjoint(given[mark])
+    }
+
+
+def _from_format_1(store: Store) -> dict[str, Any]:
+    """It kept no name, but its series' settings give the targets."""
+    settings = [json.loads(series["settings"] or "{}") for series in store.state.get("series", {}).values()]
+    targets = {
+        name.casefold() for entry in settings for name in entry.get("metrology", {}).get("targets", [])
+    }
+    return {"targets": sorted(targets)} if targets else {}

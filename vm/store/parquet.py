@@ -1,0 +1,35 @@
+"""A table's rows as Parquet, and back."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vm.store.folders import Folder
+from vm.store.manifest import Part, damaged, read_part
+
+
+def encode(rows: pd.DataFrame) -> bytes:
+    table, sink = pa.Table.from_pandas(rows, preserve_index=False, nthreads=1), pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata(),
+        sink,
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    return bytes(sink.getvalue())
+
+
+def load(folder: Folder, root: object, part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """A whole file is checked against the manifest; a few of its columns, against their pages' checksums."""
+    try:
+        with folder.open(part.path) if columns else pa.BufferReader(read_part(folder, part, root)) as file:
+            return pq.ParquetFile(file, page_checksum_verification=True).read(columns).to_pandas()
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        # Arrow's errors do not tell bad contents from a failing disk. Reading the bytes alone does.
+        read_part(folder, part, root)
+        if isinstance(error, MemoryError) or part.crc32 is not None:
+            raise
+        raise damaged(root, part) from error
