@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
-from pydantic_core import ErrorDetails
 
 from vm.config.fields import Duration, Limits, Names, Section, Zone
+from vm.config.messages import explain
 from vm.config.sources import Inputs
 from vm.errors import ConfigError
 
@@ -74,13 +74,6 @@ def load_config(path: Path | str) -> Config:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from error
     except ValidationError as error:
-        raise ConfigError("\n".join(f"{path}: {_explain(fault)}" for fault in error.errors())) from error
+        raise ConfigError("\n".join(f"{path}: {line}" for line in explain(error, Config))) from error
     config._file = path.resolve()
     return config
-
-
-def _explain(fault: ErrorDetails) -> str:
-    plain = {"extra_forbidden": "unknown key; check its spelling and section", "missing": "required; add it"}
-    message = plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-    key = ".".join(map(str, fault["loc"]))
-    return f"{key}: {message}" if key else message
