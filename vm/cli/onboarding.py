@@ -26,7 +26,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
     """Look at a fab's files and write a commented config for them."""
-    from vm.onboarding.draft import as_toml, draft_config
+    from vm.onboarding.draft import draft_config
+    from vm.onboarding.rendering import as_toml
 
     if out.exists() and not force:
         raise VmError(f"{out} exists. Choose another with --out, or replace it with --force.")
@@ -46,19 +47,39 @@ def init(
     print_table(["Setting", "Guess", "Why"], rows)
     for remark in draft.remarks:
         console().print(remark, style="yellow")
+    if draft.needs:
+        console().print(f"Wrote {out}, but it needs more before it works:", style="bold")
+        for need in draft.needs:
+            console().print(f"  {need}.")
+        console().print(f"Edit it, then run vm validate {out}")
+        return
     doubts = ", ".join(key for key, guess in found.items() if not guess.is_sure)
     then = f"Check {doubts}, then run" if doubts else "Next:"
     console().print(f"Wrote {out}. {then} vm validate {out}")
 
 
-def validate(config: ConfigPath) -> None:
+def validate(
+    config: ConfigPath,
+    contract: Annotated[
+        Path | None,
+        typer.Option(help="Also write the files' pandera contracts, to a .json file or a folder."),
+    ] = None,
+) -> None:
     """Read, check and summarise the inputs. Nothing is stored."""
     from vm.config import load_config
+    from vm.onboarding.contracts import contract_files, write_contracts
     from vm.onboarding.preview import preview
 
-    job = load_config(config)
-    with progress() as report:
-        found = preview(job, partial(report, "Reading files"))
+    job, sensors = load_config(config), list[str]()
+    if contract:
+        contract_files(job, contract)  # a wrong place is refused before the wait
+    try:
+        with progress() as report:
+            found = preview(job, partial(report, "Reading files"))
+        sensors = found.findings.sensors if found.findings else []
+    finally:
+        if contract:  # the owner of files that do not fit needs it most
+            console().print(f"Wrote {', '.join(map(str, write_contracts(job, contract, sensors)))}")
     usable, lost = len(found.intake.changed_runs), found.intake.lost_runs
     account = f"{usable + lost:,} runs = {usable:,} usable + {lost:,} quarantined"
     console().print(f"{job.name}: {found.intake.files_read:,} files, {account}", style="bold")
@@ -105,7 +126,8 @@ def _show_quarantine(quarantine: pd.DataFrame) -> None:
     if not len(quarantine):
         console().print("Nothing would be quarantined.")
         return
-    cause = quarantine["reason"].str.replace(r"'[^']*'|[-\d.:,]+", "", regex=True)
+    # The values differ from file to file, but the column is part of the cause.
+    cause = quarantine["reason"].str.replace(r"(column '[^']*')|'[^']*'|[-\d.:,]+", r"\1", regex=True)
     groups = sorted(quarantine.groupby(["kind", cause]), key=lambda group: -group[1]["count"].sum())
     console().print("Would be quarantined:", style="bold")
     for (kind, _), rows in groups[:_QUARANTINE_LINES]:

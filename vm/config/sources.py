@@ -1,12 +1,14 @@
 """The sections that say where the input files are and how to read them."""
 
 import codecs
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from vm.config.epochs import parse_epoch
 from vm.config.fields import Duration, Limits, Location, Locations, Names, Section, Zone
 
 
@@ -20,6 +22,13 @@ def _as_texts(value: object) -> object:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _as_codes(value: object) -> object:
+    codes = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(code, int | float | str) for code in codes):
+        raise ValueError('must list numbers or words, such as [-9999, "Bad Input"]')
+    return codes
+
+
 Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 
@@ -31,18 +40,54 @@ class Long(Section):
     value: str
 
 
+class Quality(Section):
+    """The column that flags bad readings. A `*` in its name stands for the column that it flags."""
+
+    column: str = Field(min_length=1)
+    good: Patterns = ("good*", "ok", "valid", "192", "216")  # the numbers are OPC's
+
+
 class Source(Section):
     """Some files, and how their cells are written."""
 
     path: Locations = Field(min_length=1)
+    filename: str | None = None
     timezone: Zone | None = None
     time_format: str | None = None
     encoding: str = "utf-8"
-    separator: str | None = Field(default=None, pattern=r"^[\t -~]$")
+    separator: str | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     only: dict[str, Patterns] = Field(default_factory=dict)
     skip: dict[str, Patterns] = Field(default_factory=dict)
+
+    @property
+    def time_columns(self) -> dict[str, str]:
+        """The columns that give a row's time, the date's first, and the key that names each."""
+        return {name: key for key in ("date", "time") if (name := getattr(self, key, None))}
+
+    @model_validator(mode="after")
+    def _has_a_clock_for_its_date(self) -> Self:
+        if getattr(self, "date", None) and len(self.time_columns) < 2:
+            raise ValueError(
+                "`date` goes with a `time` column that holds the clock; for one column, use `time`"
+            )
+        return self
+
+    @field_validator("filename")
+    @classmethod
+    def _names_columns(cls, text: str | None) -> str | None:
+        names = [name.removesuffix(":d") for name in re.findall(r"\{([^{}]+)\}", text or "")]
+        if text is not None and (not names or len(set(names)) < len(names)):
+            raise ValueError('write it like "{lot}_{wafer}_*.csv", with each column once')
+        return text
+
+    @field_validator("separator")
+    @classmethod
+    def _is_one_character(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"[\t !#-~]", text):
+            raise ValueError('must be one character, such as ";" or "\\t"')
+        return text
 
     @field_validator("encoding")
     @classmethod
@@ -56,17 +101,18 @@ class Source(Section):
     @field_validator("time_format")
     @classmethod
     def _is_known_format(cls, text: str | None) -> str | None:
-        if text is None or "%" in text or text in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel"):
-            return text
-        raise ValueError('write it like "%d/%m/%Y %H:%M:%S", or as "epoch_s", "epoch_ms" or "excel"')
+        if text is not None and "%" not in text:
+            parse_epoch(text)
+        return text
 
 
 class Readings(Source):
     """Files that hold numbers."""
 
     long: Long | None = None
-    missing: tuple[float | str, ...] = (-9999.0,)
+    missing: Annotated[tuple[float | str, ...], BeforeValidator(_as_codes)] = (-9999.0,)
     limits: dict[str, Limits] = Field(default_factory=dict)
+    quality: Quality | None = None
 
 
 class Sensors(Readings):
@@ -74,7 +120,8 @@ class Sensors(Readings):
 
     layout: Literal["trace", "summary"] = "trace"
     key: Names = Field(min_length=1)
-    time: str
+    time: str = Field(min_length=1)
+    date: str | None = None
     step: str | None = None
     tool: str | None = None
     context: Names = ()
@@ -82,11 +129,13 @@ class Sensors(Readings):
     ignore: Names = ()
     quiet: Duration = timedelta(minutes=5)
     pass_gap: Duration = timedelta(hours=12)
+    max_gap: Duration = timedelta(days=365)
+    sampling: Literal["periodic", "on_change"] | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.time in self.key:
-            raise ValueError("the time column cannot be part of the key; pass_gap tells passes apart")
+        if self.time in self.key and self.layout == "trace":
+            raise ValueError("a trace's time column cannot be part of its key; pass_gap tells passes apart")
         return self
 
 
@@ -95,7 +144,9 @@ class Measured(Readings):
 
     key: Pairs = Field(default_factory=dict)
     time: str | None = None
+    date: str | None = None
     site: Names = ()
+    screen_sites: bool = True
     min_sites: int = Field(default=1, ge=1)
     spread: Names = ()
     range: Names = ()
@@ -153,7 +204,8 @@ class Upstream(Measured):
 class Maintenance(Source):
     """The maintenance log. Without a `tool`, each entry concerns all tools."""
 
-    time: str
+    time: str = Field(min_length=1)
+    date: str | None = None
     tool: str | None = None
 
 

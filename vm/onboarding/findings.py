@@ -1,19 +1,22 @@
 """What an engineer should know about the inputs before trusting estimates made from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from vm.history.routes import usual_routes
+from vm.history.sampling import blind_spots
 from vm.ingest.faults import some
 from vm.schemas.inputs import RUNS
-from vm.schemas.names import Feature
+from vm.schemas.names import Feature, shown
 from vm.store.lookup import is_in
 
 # No tool sensor tracks a measurement this closely; a result that was joined into the sensor files does.
 _COPY_CORRELATION = 0.995
 _FEWEST_RUNS = 10
+_SHUTDOWN = pd.Timedelta(days=30)  # a tool may well stand still for this long
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,8 @@ def examine(
     runs: pd.DataFrame,
     measurements: pd.DataFrame,
     names: tuple[str, ...],
-    tools_of: Callable[[pd.Series], Mapping[str, str]],
 ) -> Findings:
-    """Describe the runs and measurements tables. `tools_of` maps the runs' routes to tools."""
+    """Describe the runs and measurements tables."""
     finals = runs[["run_id", "ended_at"]].sort_values("ended_at").drop_duplicates("run_id", keep="last").index
     fixed = runs[list(RUNS.columns)].loc[finals]
     features = {name: Feature.parse(name) for name in runs.columns if name not in RUNS.columns}
@@ -53,20 +55,29 @@ def examine(
         count=targets["count"].fillna(0), unmatched=unmatched.reindex(names, fill_value=0)
     )
     is_measured = pd.Series(is_in(fixed["run_id"], results["run_id"]), fixed.index)
-    tools = is_measured.groupby(fixed["route"].map(tools_of(fixed["route"])))
+    fixed = fixed.assign(tool=fixed["route"].map(usual_routes(fixed["route"])))
+    tools = is_measured.groupby(fixed["tool"])
     tools = tools.agg(runs="size", measured="sum", share="mean").sort_values(
         "runs", ascending=False, kind="stable"
     )
 
     warnings = [f"No run has a value of {name}." for name in targets.index[targets["count"] == 0]]
+    ordered = fixed.sort_values(["started_at", "key"], ignore_index=True)
     for target, rows in results.groupby("target"):
+        warnings += [
+            f"{target}: blind spot: no measurement speaks for {spot}. "
+            "`vm measure-next` proposes wafers that close it."
+            for spot in blind_spots(ordered, is_in(ordered["run_id"], rows["run_id"]))
+        ]
         places = pd.Series(fixed.index, fixed["run_id"])[rows["run_id"]].to_numpy()
         values = pd.Series(rows["value"].to_numpy(), places).iloc[-1000:]
         if copies := _copies(runs.loc[values.index][list(numeric)], values.to_numpy()):
             sensors = some(sorted({numeric[name] for name in copies}))
             remedy = "Add any that are known only after metrology to sensors.ignore."
             warnings.append(f"Sensors that look like a copy of {target}: {sensors}. {remedy}")
-    warnings += _sensor_warnings(runs, features, is_measured) + _site_warnings(latest)
+    warnings += (
+        _sensor_warnings(runs, features, is_measured) + _site_warnings(latest) + _time_warnings(ordered)
+    )
     return Findings(
         runs=len(fixed),
         samples=int(fixed["samples"].sum()),
@@ -83,8 +94,13 @@ def examine(
 
 def _copies(features: pd.DataFrame, target: np.ndarray) -> list[str]:
     """Features that order the runs as the target does. Ranks, since one gross value can fake or hide it."""
+    # A copy rises, or falls, from nearly every run of the lower half to its like in the upper.
+    cells, order, half = features.to_numpy(float), np.argsort(target), len(target) // 2
+    rises = cells[order[half : 2 * half]] - cells[order[:half]]
+    ups, downs = (rises > 0).sum(axis=0), (rises < 0).sum(axis=0)
+    is_suspect = np.minimum(ups, downs) <= 0.1 * (ups + downs)
     copies = []
-    for name, column in zip(features.columns, features.to_numpy().T, strict=True):
+    for name, column in zip(features.columns[is_suspect], cells.T[is_suspect], strict=True):
         both = ~np.isnan(column)
         if both.sum() >= _FEWEST_RUNS:
             ranks = [np.unique(side[both], return_inverse=True)[1] for side in (column, target)]
@@ -101,7 +117,7 @@ def _sensor_warnings(
 ) -> list[str]:
     by_sensor: dict[str, list[str]] = {}
     for name, feature in features.items():
-        if feature.statistic in ("value", "mean"):
+        if feature.is_level:
             by_sensor.setdefault(feature.sensor, []).append(name)
     order = runs.loc[is_measured.index, "started_at"].sort_values().index
     measured, recent = is_measured[order].to_numpy(), max(len(order) // 10, 2 * _FEWEST_RUNS)
@@ -130,6 +146,20 @@ def _sensor_warnings(
         "Sensors that only measured runs have: {}. Add any results to sensors.ignore.": with_results,
     }
     return [message.format(some(sorted(names), 10)) for message, names in messages.items() if names]
+
+
+def _time_warnings(ordered: pd.DataFrame) -> list[str]:
+    """A few runs that lie further from the others than those last, whichever files hold them."""
+    at = ordered["started_at"]
+    if len(at) < _FEWEST_RUNS:
+        return []
+    gaps = at.diff()
+    cut = int(gaps.idxmax())
+    few, rest = sorted([ordered[:cut], ordered[cut:]], key=len)
+    if gaps[cut] <= max(_SHUTDOWN, np.ptp(rest["started_at"])) or len(few) > len(at) / 5:
+        return []
+    runs = some(f"{shown(run.key)} ({run.started_at:%Y-%m-%d})" for run in few.itertuples())
+    return [f"Runs that lie {gaps[cut].days:,} days from all the others: {runs}. Check the tool's clock."]
 
 
 def _site_warnings(latest: pd.DataFrame) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ import pandas as pd
 from vm.config import Config
 from vm.estimate.screening import screen
 from vm.history.known import History
-from vm.history.routes import usual_routes
 from vm.history.window import bare_window, load_window, spans
 from vm.ingest import Intake, take_in
 from vm.onboarding.findings import Findings, examine
@@ -33,9 +32,7 @@ def preview(config: Config, progress: Callable[[int, int], None] | None = None) 
         return Preview(intake, store.read(QUARANTINE), None)
     quarantine = pd.concat([store.read(QUARANTINE), _gross(History(config, store), now)], ignore_index=True)
     names = tuple(name for source in (config.metrology, *config.upstream) for name in source.all_names)
-    return Preview(
-        intake, quarantine, examine(store.read(RUNS), store.read(MEASUREMENTS), names, usual_routes)
-    )
+    return Preview(intake, quarantine, examine(store.read(RUNS), store.read(MEASUREMENTS), names))
 
 
 def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
@@ -43,11 +40,11 @@ def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
     known, config = history.at(now, has_all_files=True), history.config
     is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
     found = []
-    for span, own in spans(known, np.flatnonzero(is_measured), config.model.window):
-        bare, with_sensors = bare_window(known, span), cache(partial(load_window, history, known, span))
+    for span, members in spans(known, np.flatnonzero(is_measured), config.model.window):
+        bare, with_sensors = bare_window(known, span), partial(load_window, history, known, span)
         for target in config.metrology.all_targets:
             screened = screen(bare, target, with_sensors)
-            found.append(screened[(screened["reason"] != "") & screened["row"].isin(own)])
+            found.append(screened[(screened["reason"] != "") & screened["row"].isin(members)])
     if not found:
         return QUARANTINE.empty()
     return pd.concat(found).assign(kind="measurement", count=1, found_at=now)[list(QUARANTINE.columns)]

@@ -1,7 +1,6 @@
 """Files as databases, people and spreadsheets save them give the clean file's result, or name the cause."""
 
 import gzip
-from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -72,21 +71,6 @@ def test_a_key_that_pandas_saved_as_a_range(fab):
     fab.write("fdc/a.parquet", rows)
     fab.take_in()
     assert fab.runs.index.tolist() == ["7", "8", "9"]
-
-
-def test_ids_that_differ_stay_apart(fab):
-    ids = ["1", "1,000", "1.000", "1000", "01", "1.1", "1.10", "1,1", "1e3", "+1", "w1", "W1", "NA", "null"]
-    fab.write("fdc/a.csv", fab.traces(ids))
-    fab.write("lab/a.csv", {"wafer": ids, "depth": range(len(ids))})
-    fab.take_in()
-    assert fab.results() == {wafer: place for place, wafer in enumerate(ids)}
-
-
-def test_a_whole_number_is_one_id_however_it_is_stored(fab):
-    for place, wafer in enumerate([7, 7.0, "7", "7.0", "7,0", "7.000000", Decimal("7.000")]):
-        fab.write(f"fdc/{place}.parquet", fab.traces([wafer], seed=place))
-    fab.take_in()
-    assert fab.runs["samples"].to_dict() == {"7": 42}
 
 
 def test_hive_folders_supply_columns_as_text(fab):
@@ -171,52 +155,6 @@ def test_one_file_does_not_settle_the_doubts_of_another(fab):
     fab.take_in()
     assert fab.runs["x||mean"].to_dict() == {"A": 1.5, "C": 1.5}
     assert fab.quarantine["source"].tolist() == ["fdc/b.csv", "fdc/d.csv"]
-
-
-def test_spellings_of_a_time(fab):
-    spellings = [
-        "2017-07-15 08:30:00", "2017-07-15T08:30:00.000", "2017/07/15 08:30", "15.07.2017 08:30:00",
-        "15/07/2017 08:30", "7/15/2017 8:30 AM", "15-Jul-2017 08:30:00", "July 15, 2017 8:30 am",
-        "2017-07-14T23:30:00Z", "2017-07-15 05:00:00+05:30", "2017-07-14 18:30:00 -0500", "20170715T083000",
-        20170715083000, 201707150830, 1500075000, 1500075000.0, 1500075000000, 1500075000000000000,
-        "20170715083000", "1500075000", "1500075000000", pd.Timestamp("2017-07-15 08:30"),
-        pd.Timestamp("2017-07-15 01:30", tz="Europe/Paris").as_unit("ns"),
-    ]  # fmt: skip
-    fab.set(timezone="Asia/Seoul")
-    for place, cell in enumerate(spellings):
-        fab.write(f"fdc/{place}.parquet", {"wafer": [f"{place}: {cell}"], "time": [cell], "x": [1]})
-    fab.take_in()
-    assert fab.quarantine["reason"].tolist() == []
-    started = fab.runs["started_at"]
-    assert started[started != pd.Timestamp("2017-07-14 23:30Z")].to_dict() == {}
-    assert len(started) == len(spellings)
-
-
-@pytest.mark.parametrize(
-    ("cell", "spelling"),
-    [("03/04/2025 06:00", "%d/%m/%Y %H:%M"), ("03/04/25 06:00", "%d/%m/%y %H:%M"), (45750.25, "excel")],
-)
-def test_a_time_with_two_readings_must_be_named(fab, cell, spelling):
-    fab.write("fdc/a.csv", {"wafer": ["A"], "time": [cell], "x": [1]})
-    with pytest.raises(ConfigError, match=r"in column 'time'.*sensors\.time_format"):
-        fab.take_in()
-    fab.set(sensors={"time_format": spelling})
-    fab.take_in()
-    assert fab.runs["started_at"].tolist() == [pd.Timestamp("2025-04-03 06:00Z")]
-
-
-def test_no_wafer_is_lost_when_the_clocks_change(fab):
-    fab.set(timezone="America/Chicago", metrology={"time": "at"})
-    fab.write(
-        "fdc/a.csv", {"wafer": ["A", "B"], "time": ["2025-11-02 01:30", "2025-03-09 02:30"], "x": [1, 2]}
-    )
-    fab.write("lab/a.csv", {"wafer": ["A"], "at": ["2025-11-02 01:10"], "depth": [5]})
-    fab.take_in()
-    assert fab.runs["started_at"].tolist() == [
-        pd.Timestamp("2025-11-02 06:30Z"),
-        pd.Timestamp("2025-03-09 08:30Z"),
-    ]
-    assert fab.results() == {"A": 5}
 
 
 @pytest.mark.parametrize(

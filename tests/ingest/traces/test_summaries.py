@@ -20,7 +20,7 @@ def test_every_statistic_equals_the_plain_calculation(fab):
     rows["step"] = random.integers(1, 3, len(rows))
     rows["x"] = random.normal(0, 2, len(rows)).round() * np.where(random.random(len(rows)) < 0.2, np.nan, 1)
     rows["always"] = 1.0
-    fab.set(sensors={"step": "step"})
+    fab.set(sensors={"step": "step", "sampling": "periodic"})
     fab.write("fdc/a.parquet", rows)
     fab.take_in()
     runs = fab.runs
@@ -38,6 +38,7 @@ def test_every_statistic_equals_the_plain_calculation(fab):
 
 
 def test_slope_and_duration_use_real_time(fab):
+    fab.set(sensors={"sampling": "periodic"})
     fab.write("fdc/a.csv", trace(fab, [0, 1, 2, 60], x=[5, 7, 9, 125], offset=1e9 + np.array([0, 1, 2, 3])))
     fab.take_in()
     run = fab.runs.loc["A"]

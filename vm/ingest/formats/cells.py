@@ -1,38 +1,37 @@
-"""Cells as identifiers and as numbers. A cell means the same whatever type its file gave the column."""
+"""Cells as ids and labels, and the filters that choose rows by them."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from vm.config.sources import Readings, Source
-from vm.ingest.faults import Diagnostics, UnfitError
-from vm.ingest.formats.readers import Dialect
+from vm.ingest.faults import UnfitError
 from vm.schemas.names import SEPARATOR
 
-SENTINELS = "Sentinel values, taken as missing"
-# Instruments report an overflow as 9.9e37 or the largest 32-bit float.
-_OVERFLOW = 1e30
-_BLANKS = ("", "-", "--", "---", "?", ".", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "\\n")
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{} ']\d{{3}})+"
-_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
-def identifiers(batch: pl.DataFrame, found: Mapping[str, str]) -> tuple[pl.DataFrame, dict[str, pl.Expr]]:
+def missing_words(source: Source) -> list[str]:
+    """What stands for no value in a column of any kind, in lower case."""
+    codes = source.missing if isinstance(source, Readings) else ()
+    return ["*", *(code.strip().lower() for code in codes if isinstance(code, str))]
+
+
+def identifiers(
+    batch: pl.DataFrame, found: Mapping[str, str], blanks: Sequence[str] = ()
+) -> tuple[pl.DataFrame, dict[str, pl.Expr]]:
     """Some columns, renamed since polars reads some names as patterns, and how to read each as text."""
     ids = pl.DataFrame({f"c{place}": batch[column] for place, column in enumerate(found.values())})
     for name, column in zip(found.values(), ids, strict=True):
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
-            raise UnfitError(f"column {name!r} holds {column.dtype}, not ids; export it as text")
+            raise UnfitError(f"column {name!r} holds {described(column)}, not ids; export it as text")
         exact = 2**53 if column.dtype == pl.Float64 else 2**24
         if column.dtype.is_float() and (column.cast(pl.Float64).fill_nan(None).abs() > exact).any():
             raise UnfitError(f"the ids in column {name!r} have lost digits; export them as text")
-    return ids, {name: _as_text(column) for name, column in zip(found, ids, strict=True)}
+    return ids, {name: _as_text(column, blanks) for name, column in zip(found, ids, strict=True)}
 
 
-def _as_text(column: pl.Series) -> pl.Expr:
+def _as_text(column: pl.Series, blanks: Sequence[str]) -> pl.Expr:
     """An identifier, or null for a blank. `007` keeps its zeros, and `7.0` is `7`."""
     cells = pl.col(column.name)
     if column.dtype.is_integer():
@@ -47,10 +46,10 @@ def _as_text(column: pl.Series) -> pl.Expr:
     text = (
         whole
         if column.dtype.is_decimal()
-        else pl.when(text.str.contains(_EITHER_MARK)).then(text).otherwise(whole)
+        else pl.when(text.str.contains(EITHER_MARK)).then(text).otherwise(whole)
     )
     text = text.str.replace_all(f"[{SEPARATOR}\xa0]", " ")
-    return pl.when(text != "").then(text)
+    return pl.when(~text.str.to_lowercase().is_in(["", *blanks])).then(text)
 
 
 def joined(parts: Sequence[pl.Expr]) -> pl.Expr:
@@ -65,110 +64,38 @@ def check_keys(keys: pl.Series) -> None:
         raise UnfitError(f"the id {rounded[0]!r} has lost digits; export the id columns as text")
 
 
+def fits(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
+    """Whether a label is one of the patterns, in any case. Only * and ? are wild."""
+    choices = "|".join(pl.escape_regex(p).replace(r"\*", ".*").replace(r"\?", ".") for p in patterns)
+    return text.fill_null("").str.contains(f"(?is)^(?:{choices})$")
+
+
 def is_selected(source: Source, text: Mapping[str, pl.Expr]) -> pl.Expr:
     """Whether a row passes the `only` and `skip` filters."""
-
-    def fits(name: str, patterns: Sequence[str]) -> pl.Expr:
-        choices = "|".join(re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in patterns)
-        return text[name].fill_null("").str.contains(f"(?is)^(?:{choices})$")
-
-    wanted = [fits(name, patterns) for name, patterns in source.only.items()]
-    return pl.all_horizontal(pl.lit(True), *wanted, *(~fits(*rule) for rule in source.skip.items()))
+    wanted = [fits(text[name], patterns) for name, patterns in source.only.items()]
+    unwanted = [fits(text[name], patterns) for name, patterns in source.skip.items()]
+    return pl.all_horizontal(pl.lit(True), *wanted, *(~is_unwanted for is_unwanted in unwanted))
 
 
-def count_filled(rows: pl.DataFrame) -> int:
-    """How many rows have anything in them. Empty ones are layout, not lost data."""
-    text = pl.col(pl.String).str.strip_chars() != ""
-    filled = pl.any_horizontal(pl.lit(False), text, pl.exclude(pl.String).is_not_null())
-    return len(rows.filter(filled))
+def is_filled(rows: pl.DataFrame, besides: Collection[str]) -> pl.Series:
+    """Whether each row has anything in it. Empty ones are layout, not lost data."""
+    filled = pl.repeat(False, len(rows), eager=True)
+    for column in rows:
+        if column.name not in besides:
+            filled |= (
+                (column.str.strip_chars() != "").fill_null(False)
+                if column.dtype == pl.String
+                else column.is_not_null()
+            )
+    return filled
 
 
-def split_cells(
-    cells: Iterable[pl.Series], dialect: Dialect, diagnostics: Diagnostics
-) -> tuple[dict[str, pl.Series], dict[str, pl.Series]]:
-    """Each column's numbers, and the text of those columns that have cells neither number nor blank."""
-    numbers, written = {}, []
-    for column in cells:
-        kind = column.dtype
-        if kind.is_numeric() or kind in (pl.Boolean, pl.Null):
-            numbers[column.name] = column if kind == pl.Float64 else column.cast(pl.Float64)
-        elif kind == pl.Duration:
-            numbers[column.name] = column.dt.total_microseconds() / 1e6
-        elif not kind.is_nested() and kind not in (pl.Binary, pl.Object):
-            written.append(column.cast(pl.String))
-    texts = {}
-    if written:  # as one long column, so that thousands of them cost no more than one
-        parsed, rest = _parse(pl.concat(written), [column.name for column in written], dialect, diagnostics)
-        for place, column in enumerate(written):
-            rows = len(column)
-            numbers[column.name] = parsed.slice(place * rows, rows)
-            if (text := rest.slice(place * rows, rows)).null_count() < rows:
-                texts[column.name] = text
-    return numbers, texts
-
-
-def is_sentinel(values: NDArray[np.float64], source: Readings) -> NDArray[np.bool_]:
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    # Most columns have none, and their extremes show it quickly.
-    found = np.abs(values) >= _OVERFLOW if max(-low, high) >= _OVERFLOW else np.zeros(len(values), bool)
-    for code in source.missing:
-        if not isinstance(code, str) and low - 1 <= code <= high + 1:
-            # A 32-bit column holds the nearest value it can.
-            for spelling in {code, float(np.float32(np.clip(code, -_OVERFLOW, _OVERFLOW)))}:
-                found |= values == spelling
-    return found
-
-
-def _parse(
-    cells: pl.Series, names: Sequence[str], dialect: Dialect, diagnostics: Diagnostics
-) -> tuple[pl.Series, pl.Series]:
-    assert isinstance(dialect.source, Readings)
-    codes = [code.strip().lower() for code in dialect.source.missing if isinstance(code, str)]
-    numbers = cells.cast(pl.Float64, strict=False)
-    mark: str = dialect.source.decimal or "."
-    if not dialect.source.decimal and (
-        cells.filter(numbers.is_null()).str.contains(r"\d,\d").any()
-        or (dialect.has_semicolons and cells.str.contains(_EITHER_MARK).any())
-    ):
-        mark, diagnostics.has_inferred = _decimal_mark(cells, names, dialect), True
-    if mark == ",":
-        numbers = numbers.set(cells.str.contains(".", literal=True).fill_null(False), None)
-    if codes:
-        numbers = numbers.set(cells.is_in(codes).fill_null(False), None)
-    places = (numbers.is_null() & (cells != "")).arg_true()
-    texts = pl.Series(dtype=pl.String).extend_constant(None, len(cells))
-    if not len(places):
-        return numbers, texts
-
-    odd = cells.gather(places).str.strip_chars()
-    spellings = odd.unique()
-    plain = spellings.str.normalize("NFKC").str.to_lowercase().str.replace("\u2212", "-", literal=True)
-    plain = plain.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", "-$1$2").replace({"true": "1", "false": "0"})
-    is_blank = plain.is_in([*_BLANKS, *codes]) | plain.str.contains(r"^#(n/a|.*[!?]|#*)$")
-    other = "." if mark == "," else ","
-    is_grouped = plain.str.contains(rf"^{_GROUPED.format(other)}(?:\{mark}\d*)?$")
-    plain = plain.str.replace_all(f"[{other} ']", "").zip_with(is_grouped, plain)
-    plain = plain.set(is_blank | plain.str.contains(other, literal=True), None)
-    values = plain.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    words = spellings.str.normalize("NFC").set(is_blank | values.is_not_null(), None)
+def described(column: pl.Series) -> str:
+    """What a column holds, for a message."""
     return (
-        numbers.scatter(places, odd.replace_strict(spellings, values)),
-        texts.scatter(places, odd.replace_strict(spellings, words)),
+        "lists or records"
+        if column.dtype.is_nested()
+        else "bytes"
+        if column.dtype == pl.Binary
+        else str(column.dtype.base_type())
     )
-
-
-def _decimal_mark(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> str:
-    """The mark that the cells leave no doubt about: `12,5` has one reading, but `1,250` has two."""
-    cells = cells.str.strip_chars()
-    is_doubtful = cells.str.contains(_EITHER_MARK)
-    clear = cells.filter(~is_doubtful)
-    commas = clear.str.contains(r"^[+-]?[\d. ]*,\d+([eE][+-]?\d+)?$").sum()
-    points = clear.str.contains(r"^[+-]?[\d, ]*\.\d+([eE][+-]?\d+)?$").sum()
-    doubtful = (is_doubtful & (cells.str.contains(",", literal=True) | dialect.has_semicolons)).arg_true()
-    if commas == points and len(doubtful):
-        name = names[doubtful[0] * len(names) // len(cells)]
-        raise UnfitError(
-            f"{cells[doubtful[0]]!r} in column {name!r} may be written with a decimal or a thousands mark; "
-            f'set {dialect.key("decimal")} to "," or "."'
-        )
-    return "," if commas > points else "."

@@ -1,21 +1,35 @@
-"""A file of measurements as readings: one value per wafer, name and site."""
+"""A file of measurements as readings: one value per wafer, name and site.
+
+This is where the files' rows, which are polars frames, become pandas.
+"""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
+import pandas as pd
+import pandera.polars as pa
 import polars as pl
 
+from vm.config.fields import Limits
 from vm.config.sources import Inputs, Measured, Metrology, Source
 from vm.ingest.faults import Diagnostics, Entry, UnfitError, some
-from vm.ingest.formats import cells
+from vm.ingest.formats import cells, contract, validation
 from vm.ingest.formats.columns import find, fold, require
+from vm.ingest.formats.conversion import converted
+from vm.ingest.formats.numbers import split_cells
 from vm.ingest.formats.readers import Dialect, Reader, open_table
-from vm.ingest.formats.times import as_instants, unreadable
+from vm.ingest.formats.times import time_cells
+from vm.ingest.metrology.screening import with_failed_sites, with_value_faults, without_statistics
 from vm.ingest.sources.files import File
+from vm.ingest.traces.samples import SensorFormat
+from vm.schemas.inputs import READINGS
 from vm.schemas.names import SEPARATOR, shown
 
 _NO_TIME = pl.lit(None, pl.Datetime("us", "UTC"))
+_NO_TEXT = pl.lit(None, pl.String)
+_COLUMNS = ["source", "row", "target", "key", "site", "value", "measured_at", "sampled_at"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,9 @@ class MeasuredFormat:
         """The section, completed from [sensors] where it reads the same files."""
         if not self.is_embedded:
             return self.source
-        inherited = ({*Source.model_fields, "long", "missing"} - self.source.model_fields_set) | {"path"}
+        inherited = ({*Source.model_fields, "long", "missing", "quality"} - self.source.model_fields_set) | {
+            "path"
+        }
         return self.source.model_copy(update={name: getattr(self.config.sensors, name) for name in inherited})
 
     @cached_property
@@ -63,22 +79,53 @@ class MeasuredFormat:
         labels = {name: self.dialect.key(option) for option, names in named.items() for name in names}
         return labels | ({source.long.name: self.dialect.key("long")} if source.long else {})
 
+    @property
+    def time_rule(self) -> pa.Column:
+        return contract.instant(is_optional=True)
+
+    def rule(self, name: str) -> pa.Column:
+        limits = self.source.limits.get(name, Limits())
+        return contract.number(limits.lower, limits.upper)
+
+    def rules(self) -> contract.Contract:
+        """The contract that the files' rows are held to."""
+        source = self.settings
+        values = (
+            {source.long.value: contract.number()} if source.long else {n: self.rule(n) for n in source.names}
+        )
+        return contract.of_table(source, self.labels, self.key.values(), self.time_rule) | values
+
     def open(self, file: File) -> "MeasuredFile":
-        source, required = self.settings, dict(self.labels)
-        if source.time:
-            required[source.time] = self.dialect.key("time")
+        source, required = self.settings, self.labels | validation.required_beside(self.dialect)
         if source.long:
             required[source.long.value] = self.dialect.key("long")
         if self.is_embedded:
-            required[self.config.sensors.time] = "sensors.time"
+            required |= {name: f"sensors.{key}" for name, key in self.config.sensors.time_columns.items()}
         reader = open_table(file, self.dialect, [*required, *(() if source.long else source.names)])
         held = {name: column for name in source.names if (column := find(name, reader.columns))}
         if not held and not source.long:
             if self.is_embedded:  # a day on which nothing was measured
-                return MeasuredFile(self, reader, {}, {})
+                return MeasuredFile(self, reader, {}, {}, {})
             required |= dict.fromkeys(source.names, self.names_key)
         found = require(required, reader.columns)
-        return MeasuredFile(self, reader, found, {"": found[source.long.value]} if source.long else held)
+        values = {"": found[source.long.value]} if source.long else held
+        flags = validation.flag_columns(source, list(values.values()), reader.columns)
+        return MeasuredFile(self, reader, found, values, flags)
+
+
+def read_readings(
+    files: Iterable["MeasuredFile"],
+    refused: dict[str, UnfitError],
+    diagnostics: Diagnostics,
+    offered: set[str],
+) -> pd.DataFrame:
+    """The usable readings of the files that are not added to `refused`, numbered by `row` within each."""
+    convert = partial(MeasuredFile.readings, offered=offered)
+    parts = list(converted([file for file in files if file.values], convert, refused, diagnostics))
+    if not parts:
+        return READINGS.empty()[_COLUMNS]
+    rows = pl.concat(parts).cast({"source": pl.String}).filter(~pl.col("source").is_in(list(refused)))
+    return rows.with_columns(row=pl.int_range(pl.len()).over("source", "target"))[_COLUMNS].to_pandas()
 
 
 @dataclass(frozen=True)
@@ -89,10 +136,11 @@ class MeasuredFile:
     reader: Reader
     found: dict[str, str]
     values: dict[str, str]  # a long table has one such column, under no name
+    flags: dict[str, str]  # for a column of values, the one that marks its bad readings
 
     @property
     def columns(self) -> list[str]:
-        return [*dict.fromkeys([*self.found.values(), *self.values.values()])]
+        return [*dict.fromkeys([*self.found.values(), *self.values.values(), *self.flags.values()])]
 
     def readings(
         self, batch: pl.DataFrame, sources: pl.Series, diagnostics: Diagnostics, *, offered: set[str]
@@ -102,17 +150,18 @@ class MeasuredFile:
         rows = self._labelled(batch, offered).hstack([sources]).with_row_index("row")
         batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept").drop("is_kept")
         rows = self._timed(batch, rows, diagnostics)
-        numbers, texts = cells.split_cells(
+        numbers, texts = split_cells(
             [batch[name] for name in self.values.values()], self.reader.dialect, diagnostics
         )
-        parts = []
+        bad, parts = validation.bad_readings(batch, self.flags, format.settings), []
         for name, column in self.values.items():
             if column not in numbers:
-                raise UnfitError(f"column {column!r} holds {batch[column].dtype}, not numbers")
+                raise UnfitError(f"column {column!r} holds {cells.described(batch[column])}, not numbers")
             part = rows.with_columns(
                 target=pl.lit(name) if name else "target",
                 value=numbers[column].fill_nan(None),
-                text=texts.get(column, pl.lit(None, pl.String)),
+                text=texts.get(column, _NO_TEXT),
+                flag=bad.get(column, _NO_TEXT),
             ).filter(pl.col("value").is_not_null() | pl.col("text").is_not_null())
             if format.is_embedded:  # a trace repeats its result on every row
                 same = pl.struct(pl.exclude("row", "sampled_at"), hour=pl.col("sampled_at").dt.truncate("1h"))
@@ -122,7 +171,8 @@ class MeasuredFile:
 
     def _labelled(self, batch: pl.DataFrame, offered: set[str]) -> pl.DataFrame:
         format, source = self.format, self.format.settings
-        ids, text = cells.identifiers(batch, {name: self.found[name] for name in format.labels})
+        labels = {name: self.found[name] for name in format.labels}
+        ids, text = cells.identifiers(batch, labels, cells.missing_words(source))
         key = cells.joined([text[name] for name in format.key.values()])
         header = SEPARATOR.join(self.found[name] for name in format.key.values())
         rows = ids.select(
@@ -141,53 +191,51 @@ class MeasuredFile:
         return rows.with_columns(target=target, is_kept=rows["is_kept"] & target.is_not_null())
 
     def _timed(self, batch: pl.DataFrame, rows: pl.DataFrame, diagnostics: Diagnostics) -> pl.DataFrame:
-        """Add the times, and a `fault` where one is written but cannot be read."""
-        config, dialect, time = self.format.config, self.format.dialect, self.format.source.time
-        rows = rows.with_columns(measured_at=_NO_TIME, sampled_at=_NO_TIME, fault=pl.lit(None, pl.String))
-        if time:
-            written = batch[self.found[time]]
-            at = as_instants(written, dialect, diagnostics, is_late=True)
-            is_bad = at.is_null() & (written.cast(pl.String).str.strip_chars() != "").fill_null(False)
-            is_bad &= rows["key"].is_not_null()
-            rows = rows.with_columns(measured_at=at)
-            if is_bad.any():
-                fault = unreadable(written.filter(is_bad)[0], written.name, dialect)
-                if not at.count():
-                    raise UnfitError(fault)
-                rows = rows.with_columns(fault=pl.when(is_bad).then(pl.lit(fault)))
-        if self.format.is_embedded:
-            clock, own = Dialect.of(config, "sensors", config.sensors), Diagnostics()
-            rows = rows.with_columns(
-                sampled_at=as_instants(batch[self.found[config.sensors.time]], clock, own)
+        """Add the times, and a `fault` where one is written but fails the contract."""
+        format, sources = self.format, rows["source"]
+        rows = rows.with_columns(measured_at=_NO_TIME, sampled_at=_NO_TIME, fault=_NO_TEXT)
+        if format.source.time:
+            written = time_cells(batch, self.found, format.dialect).set(rows["key"].is_null(), None)
+            times = validation.valid_times(
+                written, sources, format.time_rule, format.dialect, diagnostics, is_late=True
             )
-            diagnostics.has_inferred |= own.has_inferred
+            validation.check_some_time_is_read(times, sources)
+            rows = rows.with_columns(
+                measured_at=times.at, fault=_NO_TEXT if times.fault is None else times.fault
+            )
+        if format.is_embedded:  # reading the sensors has reported these times
+            sensors, repeated = SensorFormat(format.config), Diagnostics()
+            written = time_cells(batch, self.found, sensors.dialect)
+            times = validation.valid_times(written, sources, sensors.time_rule, sensors.dialect, repeated)
+            rows = rows.with_columns(sampled_at=times.at)
+            diagnostics.has_inferred |= repeated.has_inferred
         return rows
 
     def _screened(self, rows: pl.DataFrame, diagnostics: Diagnostics) -> pl.DataFrame:
-        """Set aside the readings that have no wafer, no time or no possible value."""
-        format, source, file = self.format, self.format.settings, self.reader.file.source
-        words = rows.drop_nulls(["text", "key"])
-        if len(words) > 1 and not rows["value"].count() and not format.is_embedded:
+        """Set aside the readings that have no wafer, no time or no possible value, and failed sites."""
+        format, source = self.format, self.format.settings
+        is_worded = pl.col("text").is_not_null() & pl.col("key").is_not_null()
+        words = rows.filter(is_worded, ((is_worded.sum() > 1) & (pl.count("value") == 0)).over("source"))
+        if len(words) and not format.is_embedded:
             examples = some(map(repr, words["text"].unique(maintain_order=True).head(3)))
             raise UnfitError(f"{words['target'][0]!r} holds text such as {examples}; export plain numbers")
-        reason = f"rows have no value in {', '.join(format.key.values())}"
-        diagnostics.set_aside(
-            Entry("row", file, reason), rows.filter(pl.col("key").is_null())["row"].n_unique()
-        )
-        rows = rows.drop_nulls("key")
+        for is_blank in contract.breaches(contract.IDENTIFIER, rows["key"]).values():
+            reason = f"rows have no value in {', '.join(format.key.values())}"
+            validation.set_rows_aside(rows.filter(is_blank).unique("row")["source"], reason, diagnostics)
+            rows = rows.filter(~is_blank)
 
-        is_code = cells.is_sentinel(rows["value"].to_numpy(), source)
-        counts = Counter(rows["target"].filter(is_code))
-        diagnostics.count(cells.SENTINELS, counts, counts.values())
-        value, faults = pl.col("value"), [pl.col("fault"), pl.format("'{}' is not a number", "text")]
-        for name, limits in source.limits.items():
-            is_outside = (pl.col("target") == name) & ~value.is_between(limits.lower, limits.upper)
-            reason = f" is outside {format.section}.limits, {limits.lower:g} to {limits.upper:g}"
-            faults.append(pl.when(is_outside).then(value.cast(pl.String) + reason))
-        rows = rows.filter(~is_code).with_columns(fault=pl.coalesce(faults))
-        for key, name, site, fault in (
-            rows.drop_nulls("fault").select("key", "target", "site", "fault").rows()
-        ):
+        is_code = validation.is_code(rows["value"], source)
+        counts = Counter(rows["target"].filter(is_code | (rows["value"].abs() >= contract.OVERFLOW)))
+        diagnostics.count(validation.SENTINELS, counts, counts.values())
+        rows = rows.filter(~is_code)
+        if source.site:
+            rows = without_statistics(rows, diagnostics)
+        rows = with_value_faults(rows, {name: format.rule(name) for name in source.names}, format.dialect)
+        if source.site and source.screen_sites:
+            rows = with_failed_sites(rows, format.dialect)
+        for file, key, name, site, fault in rows.drop_nulls("fault")[
+            "source", "key", "target", "site", "fault"
+        ].rows():
             reason = f"site {shown(site)}: {fault}" if site else fault
             diagnostics.set_aside(Entry("measurement", file, reason, key, name))
-        return rows.filter(pl.col("fault").is_null()).drop("fault", "text")
+        return rows.filter(pl.col("fault").is_null()).drop("fault", "text", "flag")

@@ -7,7 +7,7 @@ import pandas as pd
 from vm.config.sources import Measured
 
 # Sites read further apart than this belong to separate measurings.
-_SITTING = timedelta(minutes=30)
+SITTING = timedelta(minutes=30)
 _WAFER = ["key", "target"]
 _TIMES = ["sampled_at", "measured_at"]
 
@@ -22,7 +22,7 @@ def combine_sites(readings: pd.DataFrame, source: Measured, pass_gap: timedelta)
     rows["visit"] = is_next.cumsum()
     rows["sampled_at"] = rows.groupby("visit")["sampled_at"].transform("min")
     is_timed = rows["measured_at"].notna()
-    is_later = (rows["measured_at"].diff() > _SITTING) | (is_timed != is_timed.shift())
+    is_later = (rows["measured_at"].diff() > SITTING) | (is_timed != is_timed.shift())
     rows["sitting"] = (is_next | is_later).cumsum()
 
     # A file sent twice must not make an old result the latest.

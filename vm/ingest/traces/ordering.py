@@ -42,10 +42,12 @@ class Stretches:
     def rows(self) -> Integers:
         return self.order[_ranges(self.start, self.size)]
 
-    def sorted_by(self, label: NDArray[np.uint32]) -> Self:
-        """Within each version."""
-        own = np.argsort(self.version << 32 | label, kind="stable")
-        return type(self)(self.order, self.start[own], self.size[own], self.version[own])
+    def take(self, turns: Integers) -> Self:
+        return type(self)(self.order, self.start[turns], self.size[turns], self.version[turns])
+
+    def turns(self, label: NDArray[np.uint32]) -> Integers:
+        """The order that sorts each version's stretches by a label."""
+        return np.argsort(self.version << 32 | label, kind="stable")
 
 
 def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
@@ -72,9 +74,9 @@ def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
     is_kept = (pauses_before < MAX_PAUSES) | np.append(is_first, True)[stop]
     first = np.flatnonzero(is_first)[run[is_kept]]
     counts = stop[is_kept] - first
-    own, version = _ranges(first, counts), np.repeat(np.arange(len(first)), counts)
+    members, version = _ranges(first, counts), np.repeat(np.arange(len(first)), counts)
     sizes = np.diff(start, append=len(order))
-    return Stretches(order, start[own], sizes[own], version), sources.gather(run[is_kept])
+    return Stretches(order, start[members], sizes[members], version), sources.gather(run[is_kept])
 
 
 def _without_repeats(samples: pl.DataFrame, order: Integers, gaps: Integers) -> tuple[Integers, Integers]:

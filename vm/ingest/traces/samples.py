@@ -5,20 +5,23 @@ NUMBER + sensor and, where it holds words, one named TEXT + sensor. A long table
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import pandera.polars as pa
 import polars as pl
 
 from vm.config.sources import Inputs
 from vm.ingest.faults import Diagnostics, Entry, UnfitError
-from vm.ingest.formats import cells
+from vm.ingest.formats import cells, contract, validation
 from vm.ingest.formats.columns import fold, matches, require
+from vm.ingest.formats.numbers import split_cells
 from vm.ingest.formats.readers import Dialect, Reader, open_table
-from vm.ingest.formats.times import as_instants, unreadable
+from vm.ingest.formats.times import time_cells
 from vm.ingest.sources.files import File
+from vm.ingest.traces.values import SensorCells
 from vm.schemas.names import SEPARATOR
 
 LABELS = ("key", "step", "tool", "context", "lot", "aliases", "source")
@@ -61,16 +64,43 @@ class SensorFormat:
     def required(self) -> dict[str, str]:
         sensors = self.config.sensors
         value = {sensors.long.value: "sensors.long"} if sensors.long else {}
-        return self.labels | {sensors.time: "sensors.time"} | value
+        return self.labels | validation.required_beside(self.dialect) | value
+
+    @cached_property
+    def identifiers(self) -> list[str]:
+        """The labels without which a row is lost."""
+        sensors = self.config.sensors
+        return [*sensors.key, *([sensors.long.name] if sensors.long else [])]
+
+    @property
+    def time_rule(self) -> pa.Column:
+        return contract.instant(max_gap=self.config.sensors.max_gap)
+
+    def rule(self, sensor: str) -> pa.Column:
+        """A sensor must keep to all the limits whose pattern it fits."""
+        limits = [
+            bounds for pattern, bounds in self.config.sensors.limits.items() if matches(sensor, [pattern])
+        ]
+        if not limits:
+            return contract.number()
+        return contract.number(max(bounds.lower for bounds in limits), min(bounds.upper for bounds in limits))
+
+    def rules(self, sensors: Iterable[str]) -> contract.Contract:
+        """The contract that the files' rows are held to, with some sensors."""
+        config = self.config.sensors
+        values = {config.long.value: contract.number()} if config.long else {s: self.rule(s) for s in sensors}
+        return contract.of_table(config, self.labels, self.identifiers, self.time_rule) | values
 
     @cached_property
     def _results(self) -> set[str]:
         metrology = self.config.metrology
-        beside = () if metrology.path else (*metrology.site, metrology.time or "")
+        beside = () if metrology.path else (*metrology.site, *metrology.time_columns)
         return {fold(name) for name in (*metrology.all_targets, *beside)}
 
     def is_sensor(self, name: str) -> bool:
-        return fold(name) not in self._results and not matches(name, self.config.sensors.ignore)
+        sensors = self.config.sensors
+        flags = [sensors.quality.column] if sensors.quality else []
+        return fold(name) not in self._results and not matches(name, [*sensors.ignore, *flags])
 
     def open(self, file: File) -> "SensorFile":
         reader = open_table(file, self.dialect, self.required)
@@ -78,7 +108,11 @@ class SensorFormat:
         others = [name for name in reader.columns if name not in found.values() and self.is_sensor(name)]
         if not others and not self.config.sensors.long:
             raise UnfitError("no column is left to be a sensor; check sensors.path and sensors.ignore")
-        return SensorFile(self, reader, found, [] if self.config.sensors.long else others)
+        long = self.config.sensors.long
+        flags = validation.flag_columns(
+            self.config.sensors, [found[long.value]] if long else others, reader.columns
+        )
+        return SensorFile(self, reader, found, [] if long else others, flags)
 
 
 @dataclass(frozen=True)
@@ -89,10 +123,11 @@ class SensorFile:
     reader: Reader
     found: dict[str, str]
     sensors: list[str]
+    flags: dict[str, str]  # for a column of values, the one that marks its bad readings
 
     @property
     def columns(self) -> list[str]:
-        return [*dict.fromkeys([*self.found.values(), *self.sensors])]
+        return [*dict.fromkeys([*self.found.values(), *self.sensors, *self.flags.values()])]
 
     def samples(
         self,
@@ -103,44 +138,66 @@ class SensorFile:
         spelling: Mapping[str, str],
     ) -> pl.DataFrame:
         """The usable rows of a batch. `spelling` names each sensor by its folded name."""
-        config, dialect, source = self.format.config.sensors, self.reader.dialect, self.reader.file.source
+        config = self.format.config.sensors
         names = {name: spelling.get(fold(name), name) for name in self.sensors}
         if len(set(names.values())) < len(names):  # this file tells `p` from `P`
             uses = Counter(names.values())
             names = {name: usual if uses[usual] == 1 else name for name, usual in names.items()}
         if config.long:
             names = {self.found[config.long.value]: ""}
-        rows = self._labelled(batch, diagnostics).hstack([sources])
+        rows = self._labelled(batch, sources, diagnostics).hstack([sources])
         if not rows["is_kept"].all():
             batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
+        if len(rows):
+            rows = self._timed(batch, rows.drop("is_kept"), diagnostics)
+            if rows["at"].has_nulls():
+                batch, rows = batch.filter(rows["at"].is_not_null()), rows.drop_nulls("at")
         if not len(rows):
             return rows
-        times = batch[self.found[config.time]]
-        at = as_instants(times, dialect, diagnostics).to_physical().alias("at")
-        numbers, texts = cells.split_cells(
-            [column for column in batch if column.name in names], dialect, diagnostics
-        )
-        rows = rows.drop("is_kept").hstack(
+        read = self._values(batch, rows, list(names), diagnostics)
+        return rows.hstack(
             [
-                at,
-                *(column.alias(NUMBER + names[name]) for name, column in numbers.items()),
-                *(column.alias(TEXT + names[name]) for name, column in texts.items()),
+                *(column.alias(NUMBER + names[name]) for name, column in read.numbers.items()),
+                *(column.alias(TEXT + names[name]) for name, column in read.texts.items()),
             ]
         )
-        if not at.has_nulls():
-            return rows
-        complaint = unreadable(times.filter(at.is_null())[0], times.name, dialect)
-        # The last batch of a large file may be just a row of totals.
-        if not at.count() and (len(at) > _FEW or self.reader.cells < Reader.batch_cells // 12):
-            raise UnfitError(complaint)
-        diagnostics.set_aside(Entry("row", source, complaint), at.null_count())
-        diagnostics.untimed_keys |= dict.fromkeys(rows["key"].filter(at.is_null()).unique(), source)
-        return rows.filter(at.is_not_null())
 
-    def _labelled(self, batch: pl.DataFrame, diagnostics: Diagnostics) -> pl.DataFrame:
+    def _timed(self, batch: pl.DataFrame, rows: pl.DataFrame, diagnostics: Diagnostics) -> pl.DataFrame:
+        """Add `at`, which is null for a row that is set aside."""
+        dialect, sources = self.reader.dialect, rows["source"]
+        written = time_cells(batch, self.found, dialect)
+        times = validation.valid_times(written, sources, self.format.time_rule, dialect, diagnostics)
+        if times.fault is not None:
+            # The last batch of a large file may be just a row of totals.
+            if len(rows) > _FEW or self.reader.cells < Reader.batch_cells // 12:
+                validation.check_some_time_is_read(times, sources)
+            validation.set_rows_aside(sources, times.fault, diagnostics)
+            diagnostics.untimed_keys |= dict(rows.filter(times.at.is_null())["key", "source"].unique().rows())
+        return rows.hstack([times.at.to_physical().alias("at")])
+
+    def _values(
+        self, batch: pl.DataFrame, rows: pl.DataFrame, columns: list[str], diagnostics: Diagnostics
+    ) -> SensorCells:
+        config, written = self.format.config.sensors, batch.to_dict()
+        numbers, texts = split_cells([written[name] for name in columns], self.reader.dialect, diagnostics)
+        for name in sorted(set(columns) - set(numbers)):
+            if contract.breaches(self.format.rule(name), written[name]):
+                reason = f"column {name!r} holds {cells.described(written[name])}, not numbers"
+                if config.long:
+                    raise UnfitError(reason)
+                reason += "; export a column for each value, or list it in sensors.ignore"
+                for source, count in rows["source"].value_counts().rows():
+                    diagnostics.set_aside(Entry("reading", source, reason), count)
+        bad = validation.bad_readings(batch, self.flags, config)
+        read = SensorCells(numbers, texts, bad, rows["source"], rows["name"] if config.long else None)
+        read.validate(self.format.rule, config, diagnostics)
+        return read
+
+    def _labelled(self, batch: pl.DataFrame, sources: pl.Series, diagnostics: Diagnostics) -> pl.DataFrame:
         """Each row's labels and whether it is kept, worked out once for each stretch of like rows."""
-        config, source = self.format.config.sensors, self.reader.file.source
-        ids, text = cells.identifiers(batch, {name: self.found[name] for name in self.format.labels})
+        config = self.format.config.sensors
+        labels = {name: self.found[name] for name in self.format.labels}
+        ids, text = cells.identifiers(batch, labels, cells.missing_words(config))
         is_first = ids.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
         is_first[0] = True
 
@@ -149,7 +206,8 @@ class SensorFile:
 
         context = cells.joined([text[name].fill_null("") for name in config.context])
         aliases = cells.joined([f"{name}=" + text[name].fill_null("") for name in self.format.aliases])
-        heads = ids.filter(is_first).select(
+        ids = ids.filter(is_first)
+        heads = ids.select(
             key=cells.joined([text[name] for name in config.key]),
             step=optional(config.step).fill_null("").str.replace_all("|", "/", literal=True),
             tool=optional(config.tool),
@@ -165,32 +223,14 @@ class SensorFile:
         is_header = heads["key"] == SEPARATOR.join(self.found[name] for name in config.key)
         heads = heads.with_columns(is_kept=heads["is_kept"] & ~is_header.fill_null(False))
         rows = heads.cast({pl.String: pl.Categorical})[is_first.cum_sum() - 1]
-        needed = ["key", "name"] if config.long else ["key"]
-        if any(heads[label].has_nulls() for label in needed):
-            is_nameless = rows.select(pl.any_horizontal(pl.col(needed).is_null())).to_series()
-            lost = cells.count_filled(batch.filter(is_nameless & rows["is_kept"]))
-            columns = ", ".join([*config.key, *([config.long.name] if config.long else [])])
-            diagnostics.set_aside(Entry("row", source, f"rows have no value in {columns}"), lost)
-            rows = rows.with_columns(is_kept=rows["is_kept"] & ~is_nameless)
+        for name in self.format.identifiers:
+            for is_blank in contract.breaches(
+                contract.IDENTIFIER, ids.select(text[name]).to_series()
+            ).values():
+                is_lost = is_blank.gather(is_first.cum_sum() - 1) & rows["is_kept"]
+                lost = sources.filter(is_lost).filter(
+                    cells.is_filled(batch.filter(is_lost), self.reader.constants)
+                )
+                validation.set_rows_aside(lost, f"rows have no value in {name}", diagnostics)
+                rows = rows.with_columns(is_kept=rows["is_kept"] & ~is_lost)
         return rows
-
-
-def widened(samples: pl.DataFrame, format: SensorFormat) -> pl.DataFrame:
-    """A long table's samples with a column per sensor."""
-    names = [name for name in samples["name"].unique() if format.is_sensor(name)]
-    if len(names) > format.config.capacity.columns:
-        raise UnfitError(f"sensors.long names {len(names):,} sensors, more than capacity.columns allows")
-    ids = [*LABELS[:-1], "at"]
-    held = [column for column in (NUMBER, TEXT) if column in samples]
-    # Two readings of a sensor at one instant are two samples.
-    turn = pl.struct(held).rank("dense").over([*ids, "name"])
-    samples = samples.with_columns(turn=turn).with_columns(row=pl.struct(*ids, "turn").rank("dense") - 1)
-    # A row is kept for each file, as a repeat, so that the run knows all its sources.
-    wide = samples.select(*LABELS, "at", "row").unique(["row", "source"])
-    columns = []
-    for (name,), part in samples.filter(pl.col("name").is_in(names)).group_by("name"):
-        for kind in held:
-            if kind == NUMBER or part[kind].null_count() < len(part):
-                column = part[kind].clear(wide["row"].n_unique()).scatter(part["row"], part[kind])
-                columns.append(column.gather(wide["row"]).alias(f"{kind}{name}"))
-    return wide.drop("row").hstack(columns)

@@ -60,7 +60,9 @@ def _slope(
 ) -> Floats:
     # Mostly the sensors lack the same samples, and then one stands for all.
     is_present = ~(is_missing[:1] if (is_missing == is_missing[0]).all() else is_missing)
-    times, squares = (np.einsum("ijk,jk->ij", is_present.astype(float), own) for own in (seconds, seconds**2))
+    times, squares = (
+        np.einsum("ijk,jk->ij", is_present.astype(float), power) for power in (seconds, seconds**2)
+    )
     spread = squares - times**2 / count
     rise = np.einsum("ijk,jk->ij", values, seconds) - total * times / count
     return np.where(spread > 1e-12 * squares, rise / spread, np.nan)

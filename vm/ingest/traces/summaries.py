@@ -1,18 +1,20 @@
-"""Samples in, rows of the runs table out. A run's rows depend on its own samples alone, in any order."""
+"""Samples in, rows of the runs table out. A run's rows depend on its own samples alone, in any order.
+
+This is where the samples, which are polars frames, become pandas.
+"""
 
 import numpy as np
 import pandas as pd
 import polars as pl
 from numpy.typing import NDArray
 
-from vm.config.sources import Sensors
 from vm.ingest.faults import Diagnostics, UnfitError, some
-from vm.ingest.formats.cells import SENTINELS, is_sentinel
-from vm.ingest.formats.columns import matches
 from vm.ingest.traces import statistics
+from vm.ingest.traces.holds import weigh_by_time
 from vm.ingest.traces.ordering import Stretches, codes, cut, differs, distinct
-from vm.ingest.traces.samples import NUMBER, TEXT, SensorFormat, widened
-from vm.ingest.traces.statistics import Floats, Integers
+from vm.ingest.traces.samples import NUMBER, TEXT, SensorFormat
+from vm.ingest.traces.statistics import Integers
+from vm.ingest.traces.widening import widened
 from vm.schemas.names import SEPARATOR, Feature
 
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
@@ -46,7 +48,9 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
 
     sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
     columns = samples.to_dict()
-    values = [_readings(columns, sensor, config, diagnostics) for sensor in sensors]
+    values = [columns[NUMBER + sensor] for sensor in sensors]
+    for sensor, numbers in zip(sensors, values, strict=True):
+        _count_cells(numbers, columns.get(TEXT + sensor), sensor, diagnostics)
     features, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
     categories = {}
     for place, sensor in enumerate(sensors):
@@ -67,34 +71,23 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
     return pd.concat([runs, features, *([pd.DataFrame(categories)] if categories else [])], axis=1)
 
 
-def _readings(
-    columns: dict[str, pl.Series], sensor: str, config: Sensors, diagnostics: Diagnostics
-) -> Floats:
-    """A sensor's samples, with NaN for whatever is not a reading."""
-    values, text = columns[NUMBER + sensor].to_numpy(), columns.get(TEXT + sensor)
-    absent, words = int(np.count_nonzero(np.isnan(values))), 0 if text is None else text.count()
-    diagnostics.count("Empty sensor cells", [sensor], [absent - words])
-    if absent < len(values):
-        diagnostics.count("Text among a sensor's numbers", [sensor], [words])
-    elif text is not None:
-        with_units = int(text.str.contains(r"^[+-]?\d+([.,]\d+ ?| )[^\d\s.,]").sum())
+def _count_cells(numbers: pl.Series, text: pl.Series | None, sensor: str, diagnostics: Diagnostics) -> None:
+    """Count the blanks, and the words that are likelier a mistake than a category."""
+    words = None if text is None else text.filter(numbers.is_null()).drop_nulls()
+    diagnostics.count(
+        "Empty sensor cells", [sensor], [numbers.null_count() - (0 if words is None else len(words))]
+    )
+    if words is not None and numbers.count():
+        diagnostics.count("Text among a sensor's numbers", [sensor], [len(words)])
+    elif words is not None:
+        with_units = int(words.str.contains(r"^[+-]?\d+([.,]\d+ ?| )[^\d\s.,]").sum())
         diagnostics.count("Cells read as text, not numbers, because of their units", [sensor], [with_units])
-
-    def without(is_dropped: NDArray[np.bool_], what: str) -> Floats:
-        diagnostics.count(what, [sensor], [count := int(np.count_nonzero(is_dropped))])
-        return np.where(is_dropped, np.nan, values) if count else values
-
-    values = without(is_sentinel(values, config), SENTINELS)
-    for pattern, limits in config.limits.items():
-        if matches(sensor, [pattern]):
-            values = without(limits.excludes(values), "Readings outside sensors.limits")
-    return values
 
 
 def _features(
     samples: pl.DataFrame,
     sensors: list[str],
-    values: list[Floats],
+    values: list[pl.Series],
     stretches: Stretches,
     format: SensorFormat,
 ) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
@@ -108,13 +101,22 @@ def _features(
             f"{len(names):,} steps of {len(sensors):,} sensors make more features than capacity.features "
             "allows; check sensors.step"
         )
-    stretches = stretches.sorted_by(codes(labels.gather(stretches.heads)))
+    in_time, turns = stretches, stretches.turns(codes(labels.gather(stretches.heads)))
+    stretches = stretches.take(turns)
     step = codes(labels.gather(stretches.heads))
-    firsts = np.flatnonzero(differs(stretches.version) | differs(step))
+    is_first = differs(stretches.version) | differs(step)
+    firsts = np.flatnonzero(is_first)
     step, version = step[firsts], stretches.version[firsts]
     results = statistics.summarise_steps(
-        values, ticks, stretches.rows(), np.add.reduceat(stretches.size, firsts), wanted
+        [column.to_numpy() for column in values],
+        ticks,
+        stretches.rows(),
+        np.add.reduceat(stretches.size, firsts),
+        wanted,
     )
+    if is_trace:
+        places = (is_first.cumsum() - 1)[np.argsort(turns)]
+        weigh_by_time(results, values, ticks, in_time, places, format.config.sensors)
     durations = (np.maximum.reduceat(ticks[stretches.tails], firsts) - ticks[stretches.heads[firsts]]) / 1e6
 
     by_version = np.flatnonzero(differs(version))
@@ -135,5 +137,7 @@ def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
     count, is_given = int(version[-1]) + 1, labels.gather(rows).is_not_null().to_numpy()
     rows, version = rows[is_given], version[is_given]
     firsts = np.flatnonzero(differs(version))
-    given = labels.gather(rows[firsts]).cast(pl.String).to_pandas().astype("str")
-    return given.set_axis(version[firsts]).reindex(range(count))
+    given = labels.gather(rows[firsts]).cast(pl.String)
+    if len(given) < count:
+        given = given.clear(count).scatter(version[firsts], given)
+    return pd.Series(given.to_arrow(compat_level=pl.CompatLevel.oldest()), dtype="str")

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from vm.ingest.formats.readers.base import Dialect, Reader, as_frame
+from vm.ingest.formats.readers.base import Dialect, Reader, as_frame, first_line, is_panic
 from vm.ingest.formats.readers.parquet import ParquetReader
 from vm.ingest.formats.readers.text import TextReader
 from vm.ingest.formats.readers.workbook import WorkbookReader
 from vm.ingest.sources.files import PARQUET, WORKBOOK, File
 
-__all__ = ["Dialect", "Reader", "as_frame", "open_table"]
+__all__ = ["Dialect", "Reader", "as_frame", "first_line", "is_panic", "open_table"]
 
 
 def open_table(file: File, dialect: Dialect, expected: Collection[str] = ()) -> Reader:

@@ -4,21 +4,23 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 import pyarrow as pa
-from python_calamine import CalamineError
 
 from vm.config.sources import Capacity, Inputs, Source
 from vm.ingest.faults import DamagedError, Diagnostics, UnfinishedError, UnfitError, some
 from vm.ingest.formats.columns import fold
-from vm.ingest.sources.files import PARQUET, WORKBOOK, File
+from vm.ingest.formats.readers.filenames import named_columns
+from vm.ingest.formats.readers.headers import Row
+from vm.ingest.sources.files import File
 
-TITLE_ROWS = 100  # how far down a header may stand
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
+_LISTED_CELLS = 500_000  # as Python strings, each takes ten times the room
 
 
 @dataclass(frozen=True)
@@ -43,33 +45,36 @@ class Reader:
     """An open table. Its header is the row that has most of the `expected` names."""
 
     batch_cells = 12_500_000
+    damage: tuple[type[Exception], ...] = (OSError, pa.ArrowException, csv.Error, UnicodeError)
     header: Sequence[str]
+    fields: Sequence[str] = ()  # the columns that stand above the table, as labelled values
     cells: int  # roughly, to plan the work
 
     def __init__(self, file: File, dialect: Dialect, expected: Collection[str]) -> None:
         self.file, self.dialect = file, dialect
+        self.constants = file.partitions | self._in_name()
         with self._explained():
             if not file.size:
                 raise UnfinishedError("the file is empty")
-            self._open({fold(name) for name in expected})
+            self._open({fold(name) for name in expected} - set(map(fold, self.constants)))
         if len(self.header) > dialect.capacity.columns:
             raise UnfitError(f"{len(self.header):,} columns are more than capacity.columns allows")
         names = [unicodedata.normalize("NFC", name).strip() for name in self.header]
         self._places = {name: place for place, name in enumerate(names) if not _UNNAMED.fullmatch(name)}
         self._repeated = {name for name, count in Counter(names).items() if count > 1}
-        self.columns = list(dict.fromkeys([*self._places, *file.partitions]))
+        self.columns = list(dict.fromkeys([*self._places, *self.constants]))
 
     def tables(self, columns: Sequence[str], diagnostics: Diagnostics) -> Iterator[pa.Table]:
         """Yield the rows of some columns, a bounded number at a time."""
         if repeated := sorted(self._repeated.intersection(columns)):
             raise UnfitError(f"more than one column is named {some(repeated)}; rename them")
         stored = [name for name in columns if name in self._places]
-        folders = [(k, v) for k, v in self.file.partitions.items() if k in columns and k not in stored]
+        constants = [(k, v) for k, v in self.constants.items() if k in columns and k not in stored]
         with self._explained():
             for batch in self._read([self._places[name] for name in stored], diagnostics):
                 if len(batch):
-                    cells = [*batch.columns, *(pa.repeat(value, len(batch)) for _, value in folders)]
-                    yield pa.table(cells, names=[*stored, *(name for name, _ in folders)])
+                    cells = [*batch.columns, *(pa.repeat(value, len(batch)) for _, value in constants)]
+                    yield pa.table(cells, names=[*stored, *(name for name, _ in constants)])
 
     def batches(self, columns: Sequence[str], diagnostics: Diagnostics) -> Iterator[pl.DataFrame]:
         return map(as_frame, self.tables(columns, diagnostics))
@@ -80,6 +85,21 @@ class Reader:
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
         raise NotImplementedError
 
+    def _in_name(self) -> dict[str, str]:
+        pattern = self.dialect.source.filename
+        columns = named_columns(self.file.source, pattern) if pattern else {}
+        if columns is None:
+            raise UnfitError(f"its name does not fit {pattern!r} ({self.dialect.key('filename')})")
+        return columns
+
+    def _listed(self, rows: Iterable[Row], places: list[int]) -> Iterator[pa.Table]:
+        """Rows of text as tables."""
+        rows = iter(rows)
+        while batch := list(islice(rows, max(_LISTED_CELLS // len(self.header), 1))):
+            yield pa.table(
+                {str(place): pa.array([row[place] for row in batch], pa.string()) for place in places}
+            )
+
     def _check_size(self, size: int, limit: str) -> None:
         if size > getattr(self.dialect.capacity, limit) * 1e9:
             raise UnfitError(f"its contents unpack to more than capacity.{limit} allows; split the file")
@@ -89,27 +109,27 @@ class Reader:
         """Tell bad contents, which no retry cures, from a failing disk or share."""
         try:
             yield
-        except (UnicodeError, OSError, pa.ArrowException, CalamineError, csv.Error) as error:
+        except self.damage as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            if isinstance(error, UnicodeError) and not self.file.source.lower().endswith(PARQUET + WORKBOOK):
-                raise UnfitError(
-                    f"it is not {self.dialect.source.encoding} text. Save it as CSV UTF-8, or set "
-                    f'{self.dialect.key("encoding")}, such as "cp1252", "cp949" or "utf-16"'
-                ) from error
-            kind = UnfinishedError if "Truncated" in str(error) else DamagedError
-            raise kind(f"the file is damaged: {str(error).splitlines()[0][:200]}") from error
+            raise self._refusal(error) from error
+        except BaseException as error:
+            if is_panic(error):
+                raise self._refusal(error) from error
+            raise
+
+    def _refusal(self, error: BaseException) -> UnfitError:
+        return DamagedError(f"the file is damaged: {first_line(error)}")
 
 
 def as_frame(table: pa.Table) -> pl.DataFrame:
-    # polars has no decimal as wide as the one that some databases export.
-    if any(pa.types.is_decimal256(field.type) for field in table.schema):
-        fields = (f.with_type(pa.string()) if pa.types.is_decimal256(f.type) else f for f in table.schema)
-        table = table.cast(pa.schema(fields))
     return pl.DataFrame(table.combine_chunks())
 
 
-def header_score(row: Sequence[str], expected: set[str]) -> tuple[int, int]:
-    """The expected names in a row; then its words, so that a message can list the likeliest header."""
-    words = [cell for cell in row if re.match(r"\s*[^\d\s+.-]", cell)]
-    return len(expected.intersection(map(fold, row))), len(words)
+def is_panic(error: BaseException) -> bool:
+    """Each library written in Rust has a class of its own for a panic, which is no `Exception`."""
+    return type(error).__name__ == "PanicException"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:200] or type(error).__name__

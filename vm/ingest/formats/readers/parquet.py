@@ -1,12 +1,15 @@
 """Parquet files."""
 
+import base64
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vm.ingest.faults import DamagedError, Diagnostics, UnfinishedError
 from vm.ingest.formats.readers.base import Reader
+from vm.ingest.formats.readers.types import plain
 
 
 class ParquetReader(Reader):
@@ -20,11 +23,11 @@ class ParquetReader(Reader):
                 raise UnfinishedError("the Parquet file is cut short")
             table = pq.ParquetFile(stream)
             schema, metadata = table.schema_arrow, table.metadata
-        self._stored = schema.names
-        # pandas writes no column for an index of evenly spaced numbers, only its bounds.
-        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        self._ranges = [i for i in indexes if isinstance(i, dict) and i["name"] not in (None, *self._stored)]
-        self.header = [*self._stored, *(str(index["name"]) for index in self._ranges)]
+        self._ranges = _range_indexes(schema, metadata.num_rows)
+        self._instants = self._unmarked_instants(schema, metadata)
+        self.header = [*schema.names, *self._ranges]
+        if not self.header:
+            raise DamagedError("it has no columns")
         self.cells = metadata.num_rows * len(self.header)
         written = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         self._check_size(max(written, 8 * self.cells), "file_gb")
@@ -33,10 +36,41 @@ class ParquetReader(Reader):
         names, done = [self.header[place] for place in places], 0
         rows = max(self.batch_cells // len(self.header), 1)
         with self.file.open() as stream:
-            table = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+            # Nanoseconds would wrap the year 9999, which databases write for "never", into a likely one.
+            table = pq.ParquetFile(
+                stream, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us"
+            )
             for batch in table.iter_batches(rows, columns=names, use_threads=False):
-                for index in self._ranges:
-                    values = range(index["start"], index["stop"], index["step"])[done : done + len(batch)]
-                    batch = batch.append_column(str(index["name"]), pa.array(values))
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                columns |= {
+                    name: pa.array(ids[done : done + len(batch)]) for name, ids in self._ranges.items()
+                }
+                for name in self._instants.intersection(columns):
+                    columns[name] = columns[name].cast(pa.timestamp("us", "UTC"))
                 done += len(batch)
-                yield batch.select(names)
+                yield pa.table([plain(columns[name]) for name in names], names=names)
+
+    def _unmarked_instants(self, schema: pa.Schema, metadata: pq.FileMetaData) -> set[str]:
+        """The INT96 columns that hold UTC, as Spark's do. The type has no way to say so."""
+        if not any(pa.types.is_timestamp(kind) and not kind.tz for kind in schema.types):
+            return set()
+        names = {column.path for column in metadata.schema if column.physical_type == "INT96"}
+        notes = metadata.metadata or {}
+        if names and b"ARROW:schema" in notes:  # written from a table that knew which had a zone
+            written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(notes[b"ARROW:schema"])))
+            return {
+                field.name for field in written if field.name in names and getattr(field.type, "tz", None)
+            }
+        # Impala writes local times, which only the section's own `timezone` can tell.
+        return names if b"org.apache.spark.version" in notes or not self.dialect.source.timezone else set()
+
+
+def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas writes no column for an index of evenly spaced numbers, only its bounds."""
+    try:
+        indexes: list[Any] = (schema.pandas_metadata or {}).get("index_columns", [])
+        named = [index for index in indexes if isinstance(index, dict) and index["name"] is not None]
+        ranges = {str(index["name"]): range(index["start"], index["stop"], index["step"]) for index in named}
+    except (ValueError, KeyError, TypeError, AttributeError):  # other programs copy and garble this note
+        return {}
+    return {name: ids for name, ids in ranges.items() if len(ids) == rows and name not in schema.names}

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,88 +13,87 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, UnfitError
-from vm.ingest.formats.readers.base import TITLE_ROWS, Reader, header_score
+from vm.ingest.formats.readers.base import Reader, first_line
+from vm.ingest.formats.readers.blocks import Blocks
+from vm.ingest.formats.readers.headers import TITLE_ROWS, Header, Row, find_header
 
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "lz4": "lz4", "zst": "zstd"}
 
 
 class TextReader(Reader):
     def _open(self, expected: set[str]) -> None:
-        source = self.dialect.source
         self._check_size(self.file.size, "file_gb")
-        with io.TextIOWrapper(self._unpacked(), source.encoding) as text:
-            lines = list(islice(iter(lambda: text.readline(1 << 22), ""), TITLE_ROWS))
+        lines = list(islice(self._lines(), TITLE_ROWS))
         if not lines:
             raise UnfinishedError("the file is empty")
         if "\0" in lines[0]:  # UTF-16 without its mark passes for UTF-8
             raise UnicodeError
-        lines[0] = lines[0].removeprefix("\ufeff")
-        best = (-1, -1)
-        for separator in source.separator or ",;\t|":
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        best, top, ends = Header((-1, False, 0), None), list[Row](), list[int]()
+        for separator in self.dialect.source.separator or ",;\t|":
+            parser = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             try:
-                for row in rows:
-                    if (score := header_score(row, expected)) > best:
-                        best, self.header, self._separator, self._skip = score, row, separator, rows.line_num
-                    if expected and best[0] == len(expected):
-                        break
+                rows = [(row, parser.line_num) for row in parser]
             except csv.Error:  # with the wrong separator, a wide row is one overlong cell
                 continue
-        if best[0] < 0 or not any(self.header):
+            header = find_header([row for row, _ in rows], expected)
+            if header.score > best.score:
+                best, self._separator = header, separator
+                top, ends = [row for row, _ in rows], [end for _, end in rows]
+            if best.score[:2] == (len(expected), True) and expected and not best.has_fields:
+                break
+        if best.score[0] < 0:
             raise DamagedError("it is not a table")
-        # Some tools end each row, or only the header, with a separator.
-        first = next(csv.reader(lines[self._skip : self._skip + 1], delimiter=self._separator), [])
-        if len(first) == len(self.header) + 1 and not first[-1].strip():
-            self.header = [*self.header, ""]
-        elif len(first) == len(self.header) - 1 and not self.header[-1].strip():
-            self.header = self.header[:-1]
+        self._blocks = Blocks(top, best.place, expected) if best.has_fields else None
+        place = best.place or 0
+        self._skip, self._has_rows = ends[place], len(lines) == TITLE_ROWS or any(top[place + 1 :])
+        self.header = self._blocks.header if self._blocks else _fitted(top[place], top[place + 1 :])
+        self.fields = self._blocks.fields if self._blocks else ()
         self.dialect = replace(self.dialect, has_semicolons=self._separator == ";")
         self.cells = self.file.size if self._compression else self.file.size // 6
 
-    @property
-    def _compression(self) -> str | None:
-        return _COMPRESSIONS.get(self.file.source.rpartition(".")[2].lower())
-
-    def _unpacked(self) -> pa.NativeFile:
-        return pa.input_stream(self.file.open(), self._compression)
-
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
+        if self._blocks:
+            yield from self._listed(self._blocks.rows(self._rows), places)
+            return
+        if not self._has_rows:
+            return
         ragged: list[str] = []
+        widths: list[int] = []
 
         def skip(row: Any) -> str:
             if row.text.strip(f"{self._separator} \t\x1a"):
                 ragged.append(row.text[:200] + "\n" * row.text[200:].count("\n"))
+                widths.append(row.actual_columns)
             return "skip"
 
         names, size = [str(place) for place in range(len(self.header))], 0
         wanted, encoding = [names[place] for place in places], self.dialect.source.encoding
-        try:
-            batches = pyarrow.csv.open_csv(
-                self._unpacked(),
-                pyarrow.csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=self._skip,
-                    encoding="utf-8-sig" if encoding == "utf-8" else encoding,
-                    block_size=1 << 23,
-                    use_threads=False,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=skip
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[*dict.fromkeys([*wanted, names[-1]])],
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            if "Empty CSV" in str(error) or "Could not skip" in str(error):  # a header and no rows
-                return
-            raise
+        parsed = pyarrow.csv.open_csv(
+            self._unpacked(),
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                skip_rows=self._skip,
+                encoding="utf-8-sig" if encoding == "utf-8" else encoding,
+                block_size=1 << 23,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[*dict.fromkeys([*wanted, names[-1]])],
+            ),
+        )
+        first = list(islice(parsed, 1))
+        batches = (batch.select(wanted) for batch in map(self._with_closed_quotes, chain(first, parsed)))
+        if shortest := self._shortest_whole_row(widths, first):
+            ragged.clear()
+            batches = (table for table in self._listed(self._padded(shortest, ragged), places))
         for batch in batches:
             size += batch.nbytes
             self._check_size(size, "file_gb")
-            self._check_quotes(batch[names[-1]])
-            yield batch.select(wanted)
+            yield batch
         if ragged:
             if self.file.is_recent and self._ends_within_a_row():
                 raise UnfinishedError("its last row is cut short")
@@ -104,13 +104,83 @@ class TextReader(Reader):
                 Entry("row", self.file.source, reason), sum(1 + r.count("\n") for r in ragged)
             )
 
-    def _check_quotes(self, last: pa.Array) -> None:
-        """A quote left open in the last column swallows the rows below it, and leaves none ragged."""
+    def _shortest_whole_row(self, widths: list[int], first: list[pa.RecordBatch]) -> int | None:
+        """If the file's writer leaves out empty last cells, the fewest that a row may have.
+
+        Otherwise a short row was cut off or has lost a cell, and its values cannot be trusted.
+        """
+        if widths and self._ends_within_a_row():
+            widths = widths[:-1] if len(widths) > 1 else []
+        width = len(self.header)
+        short = [count for count in widths if width / 2 < count < width]
+        if not short:
+            return None
+        last = [cell.strip() for batch in first for cell in batch[str(width - 1)][:1000].to_pylist()]
+        if not all(last):  # it writes them
+            return None
+        if len(short) > 1:
+            return min(short)
+        return (
+            width - 1 if short[0] == width - 1 and not any(re.match(r"[+-]?[\d.]", c) for c in last) else None
+        )
+
+    def _padded(self, shortest: int, ragged: list[str]) -> Iterator[Row]:
+        width = len(self.header)
+        for row in self._rows(self._skip):
+            if any("\n" in cell for cell in row[-1:]):
+                self._check_quote(row[-1])
+            if shortest <= len(row) <= width:
+                yield [*row, *[""] * (width - len(row))]
+            elif any(cell.strip(" \t\x1a") for cell in row):
+                ragged.append(self._separator.join(row)[:200])
+
+    def _with_closed_quotes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        last = batch[str(len(self.header) - 1)]
         for cell in last.filter(pc.match_substring(last, "\n")).to_pylist():
-            if any(line.count(self._separator) == len(self.header) - 1 for line in cell.splitlines()[1:]):
-                raise UnfitError(f"the quote before {cell[:30]!r} is never closed")
+            self._check_quote(cell)
+        return batch
+
+    def _check_quote(self, cell: str) -> None:
+        """A quote left open in the last column swallows the rows below it, and leaves none ragged."""
+        counts = {line.count(self._separator) for line in cell.splitlines()[1:]}
+        if counts & ({len(self.header) - 1, len(self.header) - 2} - {0}):
+            raise UnfitError(f"the quote before {cell[:30]!r} is never closed")
+
+    @property
+    def _compression(self) -> str | None:
+        return _COMPRESSIONS.get(self.file.source.rpartition(".")[2].lower())
+
+    def _unpacked(self) -> pa.NativeFile:
+        return pa.input_stream(self.file.open(), self._compression)
+
+    def _lines(self) -> Iterator[str]:
+        with io.TextIOWrapper(self._unpacked(), self.dialect.source.encoding) as text:
+            lines = iter(lambda: text.readline(1 << 22), "")
+            yield from (line.removeprefix("\ufeff") for line in islice(lines, 1))
+            yield from lines
+
+    def _rows(self, skip: int = 0) -> Iterator[Row]:
+        return csv.reader(islice(self._lines(), skip, None), delimiter=self._separator, skipinitialspace=True)
 
     def _ends_within_a_row(self) -> bool:
         with self.file.open() as stream:
             stream.seek(-1, io.SEEK_END)
             return not self._compression and stream.read() not in b"\r\n\0"
+
+    def _refusal(self, error: BaseException) -> UnfitError:
+        if isinstance(error, UnicodeError):
+            return UnfitError(
+                f"it is not {self.dialect.source.encoding} text. Save it as CSV UTF-8, or set "
+                f'{self.dialect.key("encoding")}, such as "cp1252", "cp949" or "utf-16"'
+            )
+        if self._compression and isinstance(error, OSError):  # only time tells which
+            return UnfinishedError(f"the file is cut short or damaged: {first_line(error)}")
+        return super()._refusal(error)
+
+
+def _fitted(header: Row, below: list[Row]) -> Row:
+    """Some tools end each row, or only the header, with a separator."""
+    first = below[0] if below else []
+    if len(first) == len(header) + 1 and not first[-1].strip():
+        return [*header, ""]
+    return header[:-1] if len(first) == len(header) - 1 and not header[-1].strip() else header

@@ -1,0 +1,86 @@
+"""Finding a table's header among titles, and the labelled fields that a gauge writes above it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vm.ingest.formats.columns import fold
+
+Row = Sequence[str]
+
+TITLE_ROWS = 100  # how far down a header may stand
+_WORD = re.compile(r"(?i)\s*(?!(nan|n/?a|null|none|true|false|inf|\*+)\s*$)[^\d\s+.-]")
+_VALUE = re.compile(r"\s*([+-]?\d*[.,]\d+(e[+-]?\d+)?\s*$|\d+[-/:.]\d+[-/:.]\d)", re.IGNORECASE)
+_LABEL = re.compile(r"#?\s*([^\W\d_].*?)\s*[:=]?")
+
+
+class Header(NamedTuple):
+    """`score` ranks it against other readings of the file. Fields without a table have no `place`."""
+
+    score: tuple[int, bool, int]
+    place: int | None
+    has_fields: bool = False
+
+
+def find_header(rows: Sequence[Row], expected: set[str]) -> Header:
+    """The row that has most of the expected names, itself or in the fields above it; else the likeliest.
+
+    A file's fields count only if the config asks for one, or if nothing is expected yet.
+    """
+    named = []
+    for place, row in enumerate(rows):
+        named.append(expected.intersection(map(fold, row)))
+        if expected and named[-1] == expected:
+            return Header((len(expected), True, _words(row)), place)
+    filled = [place for place, row in enumerate(rows) if trimmed(row)]
+    best, labels = Header((-1, False, 0), None), list[str]()
+    for turn, place in enumerate(filled):
+        row, below = rows[place], [trimmed(rows[other]) for other in filled[turn + 1 : turn + 4]]
+        is_likely = _is_likely(trimmed(row), below)
+        above = expected.intersection(labels) - named[place] if named[place] else set()
+        score = (len(named[place]) + len(above), is_likely, _words(row))
+        if score > best.score:
+            best = Header(score, place, bool(above) if expected else is_likely and bool(labels))
+        labels += [fold(label) for label, value in fields_of(row).items() if value]
+    if best.place is not None and labels:
+        # Such as a gauge's mean for each wafer, whatever tables stand between.
+        is_in_table = best.score[:2] == (len(expected), True)
+        if expected <= set(labels) and (
+            not is_in_table if expected else not best.score[1] and labels[0] in labels[1:]
+        ):
+            return Header((len(expected), False, best.score[2]), None, True)
+    return best
+
+
+def fields_of(row: Row) -> dict[str, str]:
+    """The values that a row labels, as in `WAFER,W01`, `Wafer: W01` or `Lot:,L1,Slot:,7`."""
+    cells = trimmed(row)
+    if len(cells) == 1:
+        cells = [*re.split(r"\s*[:=]\s*", cells[0], maxsplit=1), ""][:2]
+    if len(cells) > 2 and not all(label.endswith((":", "=")) for label in cells[::2]):
+        return {}
+    pairs = zip(map(_LABEL.fullmatch, cells[::2]), [*cells[1::2], ""], strict=False)
+    return {label[1]: value for label, value in pairs if label}
+
+
+def trimmed(row: Row) -> list[str]:
+    """The cells without their spaces, up to the last that is filled."""
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _words(row: Row) -> int:
+    return sum(1 for cell in row if _WORD.match(cell))
+
+
+def _is_likely(row: Row, below: Sequence[Row]) -> bool:
+    """A header has words and no values, and is as wide as the rows below it, which are not fields."""
+    return (
+        bool(below)
+        and len(row) >= max(map(len, below))
+        and _words(row) >= 2
+        and not any(map(_VALUE.match, row))
+        and not any(not re.search(r"\d", label) for label in fields_of(below[0]))
+    )

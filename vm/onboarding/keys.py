@@ -1,0 +1,59 @@
+"""Which columns identify a run, and which join a measurement to it."""
+
+from collections.abc import Collection, Sequence
+
+from vm.ingest.formats.columns import find
+from vm.onboarding.guess import Guess
+from vm.onboarding.kinds import Kind
+from vm.onboarding.vocabulary import IDENTIFYING, suggested
+
+
+def id_columns(kind: Kind, times: Collection[str]) -> list[str]:
+    """The columns that may identify a wafer, the likeliest first."""
+    names = dict.fromkeys([*kind.named(*IDENTIFYING, "context"), *kind.worded])
+    return [name for name in names if name not in times and name not in suggested("quality", kind.columns)]
+
+
+def shared_key(sensors: Kind, metrology: Kind, times: Collection[str]) -> dict[str, str]:
+    """Pair the identifying columns of the two kinds of file, by name or else by their values."""
+    in_sensors, in_metrology = id_columns(sensors, times), id_columns(metrology, times)
+    pairs = {name: column for name in in_sensors if (column := find(name, in_metrology))}
+    for name in in_sensors:
+        values = set(sensors.text(name).drop_nulls())
+        for column in in_metrology:
+            if name not in pairs and column not in pairs.values():
+                others = set(metrology.text(column).drop_nulls())
+                is_same_part = any(suggested(p, [name]) and suggested(p, [column]) for p in IDENTIFYING)
+                is_distinctive = name not in sensors.number_share and len(values) > 1
+                overlaps = len(values & others) > min(len(values), len(others)) / 2
+                if (is_same_part or is_distinctive) and overlaps:
+                    pairs[name] = column
+    return pairs
+
+
+def guess_key(sensors: Kind, joins: Sequence[str], times: Sequence[str]) -> tuple[list[str], Guess]:
+    """The key, and the guess that explains it."""
+    key, why = _fewest(sensors, joins), "both kinds of file have it"
+    if not key:
+        key, why = _fewest(sensors, sensors.named(*IDENTIFYING, besides=times)), "by its name"
+    if key:
+        return key, Guess(key, f"identifies a run; {why}")
+    # An id stays for a run's rows and does not come back, as a shift or a grade does.
+    texts = {name: sensors.text(name) for name in sensors.worded if name not in times}
+    ids = [name for name, text in texts.items() if 1 < len(text.rle()) <= 1.5 * text.n_unique()]
+    key = ids[:1] or list(times) or sensors.columns[:1]
+    return key, Guess(key, "identifies a run; no column is named like a wafer id", False)
+
+
+def _fewest(sensors: Kind, candidates: Sequence[str]) -> list[str]:
+    """The fewest candidates that tell runs apart. An operation stays: a wafer may come back for another."""
+    key = [
+        name
+        for name in candidates
+        if name not in sensors.named("tool", "step", besides=sensors.named("wafer")[:1])
+    ]
+    for name in reversed(key[1:]):
+        rest = [other for other in key if other != name]
+        if name not in sensors.named("context") and sensors.rows_per(rest) == sensors.rows_per(key):
+            key = rest
+    return key

@@ -1,0 +1,112 @@
+"""What the files' paths say: a pattern that finds them, and the ids in their names."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, takewhile
+from pathlib import Path, PurePosixPath
+
+from vm.ingest.formats.readers.filenames import named_columns
+from vm.ingest.sources.files import find_files
+from vm.onboarding.guess import Guess
+from vm.onboarding.kinds import Kind
+from vm.onboarding.vocabulary import suggested
+
+_WORD = re.compile(r"([^\W_]+)")
+_TRIED_ROWS, _TRIED_FILES = 300, 2_000
+
+
+def guess_path(kind: Kind, folder: Path) -> Guess:
+    """Patterns that will also match the files still to come, and sweep in none that was not given."""
+    sources = {file.source for file in kind.files}
+
+    def is_exact(pattern: str, given: set[str]) -> bool:
+        return set(find_files([folder / pattern], folder / "store")) == given
+
+    by_place: dict[tuple[str, str], set[str]] = {}
+    for source in sources:
+        name = PurePosixPath(source).name
+        by_place.setdefault((source.removesuffix(name), PurePosixPath(name).suffix), set()).add(name)
+    why = f"{len(sources):,} file(s) seen"
+    if len({parent for parent, _ in by_place}) > 2:  # a folder for each day, lot or wafer
+        levels = zip(*(parent.split("/") for parent, _ in by_place), strict=False)
+        parent = "/".join(names[0] if len(set(names)) == 1 else _wild(names[0]) for names in levels)
+        if is_exact(pattern := f"{parent}*{next(iter(by_place))[1]}", sources):
+            return Guess(re.sub(r"=[^/]*(?=/)", "=*", pattern), why)
+    patterns = []
+    for (parent, suffix), names in sorted(by_place.items()):
+        start = re.sub(r"\d+$", "", min(names)[: _shared_length(list(names))])
+        globs = [f"*{suffix}"] * bool(parent) + [f"{start}*{suffix}"] * (len(names) > 1)
+        exact = next((glob for glob in globs if is_exact(parent + glob, {parent + n for n in names})), None)
+        patterns += [re.sub(r"=[^/]*", "=*", parent) + name for name in ([exact] if exact else sorted(names))]
+    written = list(dict.fromkeys(patterns))
+    return Guess(written[0] if len(written) == 1 else written, why)
+
+
+def filename_with_ids(kind: Kind, other: Kind, columns: Sequence[str]) -> str | None:
+    """The pattern by which the files' names give most of the ids in some columns of another kind."""
+    sources = [file.source for file in kind.files[:_TRIED_FILES]]
+    counts = {}
+    for names in (*combinations(columns[:3], 1), *combinations(columns[:3], 2)):
+        ids = [*dict.fromkeys(row for row in zip(*map(other.text, names), strict=True) if all(row))]
+        found = Counter(
+            pattern for row in ids[:_TRIED_ROWS] for pattern in islice(_patterns(sources, names, row), 30)
+        )
+        for pattern, _ in found.most_common(10):
+            named = [named_columns(source, pattern) for source in sources]
+            values = {tuple(cells[name] for name in names) for cells in named if cells}
+            count = len(values.intersection(ids))
+            # A chance match, such as a slot's number in a date, explains few of the files or ids.
+            least = 0 if suggested("wafer", names) else 1
+            if all(named) and count > max(min(len(values), len(ids)) / 2, least):
+                counts[pattern] = count
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def filename_with_an_id(kind: Kind, name: str) -> str | None:
+    """The pattern that takes what differs between the files' names for one id."""
+    words = [_WORD.split(PurePosixPath(file.source).name) for file in kind.files]
+    start, end = _shared_length(words), _shared_length([parts[::-1] for parts in words])
+    if start + end >= min(map(len, words)):
+        return None
+    return f"{''.join(words[0][:start])}{{{name}}}{''.join(words[0][len(words[0]) - end :])}"
+
+
+def _patterns(sources: Sequence[str], names: Sequence[str], row: Sequence[str]) -> Iterator[str]:
+    """The pattern of each path that holds a row's ids, with a star for each other word that may vary."""
+    constant = {word for word in _WORD.findall(sources[0]) if word.isalpha() and word in sources[-1]}
+    for source in (source for source in sources if all(value in source for value in row)):
+        if parts := _around_ids(source, names, row):
+            parts[0] = parts[0].rpartition("/")[2]
+            for place in range(0, len(parts), 2):
+                # Letters that touch a number, as in `slot07`, stay.
+                rest = parts[place] if place + 1 == len(parts) else re.sub(r"[^\W\d_]+$", "", parts[place])
+                starred = _WORD.sub(lambda word: word[0] if word[0] in constant else "*", rest)
+                parts[place] = starred + parts[place].removeprefix(rest)
+            yield "".join(parts)
+
+
+def _around_ids(source: str, names: Sequence[str], row: Sequence[str]) -> list[str]:
+    """A path cut at the last mention of each id: text, a column, text, and so on. Empty if one is absent."""
+    parts = [source]
+    for name, value in zip(names, row, strict=True):
+        start = r"(?<!\d)0*" if value.isdigit() else r"(?<![^\W_])"
+        mention = re.compile(rf"{start}{re.escape(value)}(?![^\W_])")
+        found = [
+            (place, match) for place in range(0, len(parts), 2) for match in mention.finditer(parts[place])
+        ]
+        if not found:
+            return []
+        place, match = found[-1]
+        column = f"{{{name}}}" if match[0] == value else f"{{{name}:d}}"
+        parts[place : place + 1] = [parts[place][: match.start()], column, parts[place][match.end() :]]
+    return parts
+
+
+def _shared_length(sequences: Sequence[Sequence[str]]) -> int:
+    """How many items all start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))))
+
+
+def _wild(folder: str) -> str:
+    return f"{folder.partition('=')[0]}=*" if "=" in folder else "*"
