@@ -11,6 +11,7 @@ from vm.config import load_config
 from vm.errors import VmError
 from vm.ingest import take_in
 from vm.onboarding.draft import draft_config
+from vm.store import writing
 
 WAFERS = [f"W{number:02}" for number in range(40)]
 
@@ -82,7 +83,7 @@ def test_init_marks_what_it_cannot_tell(fab, monkeypatch, capsys):
 
 
 def guessed(fab, *folders):
-    draft = draft_config([fab.folder / folder for folder in folders], fab.folder)
+    draft = draft_config([fab.folder / folder for folder in folders], fab.folder / "vm.toml")
     values = {
         f"{s}.{key}": guess.value for s, entries in draft.sections.items() for key, guess in entries.items()
     }
@@ -193,3 +194,18 @@ def test_init_says_what_it_needs(fab, command, monkeypatch, sensors, metrology, 
     fab.write("fdc/a.csv", sensors)
     fab.write("lab/a.csv", metrology)
     assert need in command("init", "fdc", "lab")[1].partition("needs more")[2]
+
+
+def test_init_gives_a_second_step_its_store_and_overwrites_no_data(fab, command, monkeypatch, files_in):
+    monkeypatch.chdir(fab.folder)
+    fab.write("fdc/a.txt", fab.traces(WAFERS, samples=1).assign(cd=[1.5, None, None, None] * 10))
+    assert command("init", "fdc/a.txt", "--out", "etch.toml")[0] == 0
+    config = load_config("etch.toml")
+    assert (config.name, config.store.name) == ("etch", "etch-store")
+    with writing(config.store) as store:
+        take_in(config, store, now=fab.now)
+        store.commit()
+    before = files_in(fab.folder)
+    for out in ("fdc/a.txt", "lab/a.csv", "etch-store/manifest.json"):
+        assert command("init", "fdc/a.txt", "--out", out, "--force")[0] == 1
+    assert files_in(fab.folder) == before

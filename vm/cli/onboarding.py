@@ -20,7 +20,9 @@ _QUARANTINE_LINES = 15
 
 
 def init(
-    files: Annotated[list[Path], typer.Argument(help="Sensor and metrology files, or their folders.")],
+    files: Annotated[
+        list[str], typer.Argument(help="Sensor and metrology files, their folders, or s3:// addresses.")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The config to write.")] = Path("vm.toml"),
     encoding: Annotated[str, typer.Option(help="Of CSV files, such as cp1252 or utf-16.")] = "utf-8",
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
@@ -35,7 +37,7 @@ def init(
         "".encode(encoding)
     except LookupError as error:
         raise VmError(f"--encoding: {encoding!r} is not an encoding; try cp1252 or utf-16.") from error
-    draft = draft_config(files, out.resolve().parent, encoding=encoding)
+    draft = draft_config(files, out, encoding=encoding)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft.text, encoding="utf-8")
 
@@ -61,7 +63,7 @@ def init(
 def validate(
     config: ConfigPath,
     contract: Annotated[
-        Path | None,
+        str | None,
         typer.Option(help="Also write the files' pandera contracts, to a .json file or a folder."),
     ] = None,
 ) -> None:

@@ -33,10 +33,15 @@ def read_services(file: File, dialect: Dialect, diagnostics: Diagnostics) -> pd.
     with refusing():
         for batch in reader.batches([*set(found.values())], diagnostics):
             ids, text = cells.identifiers(batch, {name: found[name] for name in _labels(log)})
-            rows = ids.hstack([cells.is_filled(batch, reader.constants).alias("is_filled")]).with_columns(
-                tool=text[log.tool].fill_null("") if log.tool else pl.lit(""),
-                source=pl.lit(file.source),
-                is_kept=cells.is_selected(log, text) & pl.col("is_filled"),
+            rows = (
+                cells.is_filled(batch, reader.constants)
+                .to_frame("is_filled")
+                .hstack(ids)
+                .with_columns(
+                    tool=text[log.tool].fill_null("") if log.tool else pl.lit(""),
+                    source=pl.lit(file.source),
+                    is_kept=cells.is_selected(log, text) & pl.col("is_filled"),
+                )
             )
             batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
             written, sources = time_cells(batch, found, dialect), rows["source"]

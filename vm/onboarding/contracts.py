@@ -4,14 +4,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from vm.config import Config
+from vm.config import Address, Config
 from vm.errors import VmError
 from vm.ingest.formats.contract import as_schema
 from vm.ingest.metrology.readings import MeasuredFormat
 from vm.ingest.services import service_rules
 from vm.ingest.traces.samples import SensorFormat
-from vm.pipeline.export import check_destination
-from vm.store.atomic import replacing
+from vm.pipeline.destinations import check_destination, write_file
 
 
 def input_contracts(config: Config, sensors: Sequence[str] = ()) -> dict[str, object]:
@@ -28,24 +27,21 @@ def input_contracts(config: Config, sensors: Sequence[str] = ()) -> dict[str, ob
     return {name: json.loads(str(as_schema(rules, name).to_json())) for name, rules in contracts.items()}
 
 
-def contract_files(config: Config, place: Path, sensors: Sequence[str] = ()) -> dict[Path, object]:
+def contract_files(config: Config, target: str, sensors: Sequence[str] = ()) -> dict[Path | Address, object]:
     """One JSON file for all sections, or in a folder one for each. Raises if they may not lie there."""
-    contracts = input_contracts(config, sensors)
-    if place.suffix.lower() == ".json":
-        files: dict[Path, object] = {place: contracts}
-    elif place.is_file() or (place.suffix and not place.is_dir()):
+    contracts, place = input_contracts(config, sensors), check_destination(target, config)
+    suffix = Path(str(place)).suffix.lower()
+    if isinstance(place, Path) and place.is_dir():
+        suffix = ""
+    if suffix == ".json":
+        return {place: contracts}
+    if suffix or (isinstance(place, Path) and place.exists() and not place.is_dir()):
         raise VmError(f"--contract: {place} must be a folder, or a name that ends in .json.")
-    else:
-        files = {place / f"{section}.json": contract for section, contract in contracts.items()}
-    for path in files:
-        check_destination(path, config)
-    return files
+    return {check_destination(place / f"{name}.json", config): rules for name, rules in contracts.items()}
 
 
-def write_contracts(config: Config, place: Path, sensors: Sequence[str] = ()) -> list[Path]:
-    files = contract_files(config, place, sensors)
-    for path, contract in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(contract, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+def write_contracts(config: Config, target: str, sensors: Sequence[str] = ()) -> list[Path | Address]:
+    files = contract_files(config, target, sensors)
+    for place, contract in files.items():
+        write_file(f"{json.dumps(contract, indent=2, ensure_ascii=False)}\n".encode(), place, config)
     return list(files)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, takewhile
 from pathlib import Path, PurePosixPath
 
+from vm.config import parse_location
 from vm.ingest.formats.readers.filenames import named_columns
 from vm.ingest.sources.files import find_files
 from vm.onboarding.guess import Guess
@@ -21,7 +22,10 @@ def guess_path(kind: Kind, folder: Path) -> Guess:
     sources = {file.source for file in kind.files}
 
     def is_exact(pattern: str, given: set[str]) -> bool:
-        return set(find_files([folder / pattern], folder / "store")) == given
+        place = parse_location(pattern)
+        return (
+            set(find_files([folder / place if isinstance(place, Path) else place], folder / "store")) == given
+        )
 
     by_place: dict[tuple[str, str], set[str]] = {}
     for source in sources:

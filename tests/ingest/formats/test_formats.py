@@ -147,6 +147,13 @@ def test_a_comma_with_two_readings_must_be_named(fab):
         assert fab.results() == {"A": value}
 
 
+def test_a_space_between_thousands_leaves_the_comma_for_decimals(fab):
+    fab.write("fdc/a.parquet", fab.traces())
+    fab.write("lab/a.csv", "wafer;depth\nA;1\xa0250,5\n")
+    fab.take_in()
+    assert fab.results() == {"A": 1250.5}
+
+
 def test_one_file_does_not_settle_the_doubts_of_another(fab):
     fab.write("fdc/a.csv", "wafer;time;x\nA;2025-03-14 08:00;1,5\n")
     fab.write("fdc/b.csv", "wafer;time;x\nB;2025-03-14 09:00;1,500\n")

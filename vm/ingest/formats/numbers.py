@@ -83,8 +83,8 @@ def _decimal_mark(cells: pl.Series, names: Sequence[str], dialect: Dialect) -> s
     cells = cells.str.strip_chars()
     is_doubtful = cells.str.contains(EITHER_MARK)
     clear = cells.filter(~is_doubtful)
-    commas = clear.str.contains(r"^[+-]?[\d. ]*,\d+([eE][+-]?\d+)?$").sum()
-    points = clear.str.contains(r"^[+-]?[\d, ]*\.\d+([eE][+-]?\d+)?$").sum()
+    commas = clear.str.contains(r"^[+-]?[\d.'\s]*,\d+([eE][+-]?\d+)?$").sum()
+    points = clear.str.contains(r"^[+-]?[\d,'\s]*\.\d+([eE][+-]?\d+)?$").sum()
     doubtful = (is_doubtful & (cells.str.contains(",", literal=True) | dialect.has_semicolons)).arg_true()
     if commas == points and len(doubtful):
         name = names[doubtful[0] * len(names) // len(cells)]

@@ -1,17 +1,14 @@
 """The due files of one section of measurements, read."""
 
 from collections import Counter
-from functools import partial
 
 import pandas as pd
-import polars as pl
 
 from vm.errors import ConfigError
 from vm.ingest.faults import Diagnostics, UnfitError, some
 from vm.ingest.formats.columns import fold, hint
-from vm.ingest.formats.conversion import converted
 from vm.ingest.ledger import Ledger, Listing
-from vm.ingest.metrology.readings import MeasuredFile, MeasuredFormat
+from vm.ingest.metrology.readings import MeasuredFormat, read_readings
 from vm.schemas.inputs import READINGS
 
 
@@ -24,8 +21,8 @@ def read_measured(ledger: Ledger, listing: Listing, format: MeasuredFormat) -> p
         except UnfitError as error:
             listing.refused[source] = error
     offered = set() if format.settings.long else {name for file in files for name in file.reader.columns}
-    diagnostics, convert = Diagnostics(), partial(MeasuredFile.readings, offered=offered)
-    parts = list(converted([file for file in files if file.values], convert, listing.refused, diagnostics))
+    diagnostics = Diagnostics()
+    readings = read_readings(files, listing.refused, diagnostics, offered)
     if format.is_embedded:  # the sensors' reading has reported the bad rows of these files
         diagnostics.entries = Counter(
             {entry: n for entry, n in diagnostics.entries.items() if entry.kind != "row"}
@@ -37,13 +34,11 @@ def read_measured(ledger: Ledger, listing: Listing, format: MeasuredFormat) -> p
     if offered and ledger.is_unproven(listing):
         _check_names(ledger, format, offered)
     ledger.check_fit(listing)
-    if not parts:
+    if readings.empty:
         return READINGS.empty()
-    rows = pl.concat(parts).cast({"source": pl.String}).filter(~pl.col("source").is_in(list(listing.refused)))
-    readings = rows.with_columns(place=pl.int_range(pl.len()).over("source", "target")).to_pandas()
     written = readings["source"].map({source: file.mtime_ns // 1000 for source, file in listing.due.items()})
     readings = readings.assign(
-        row=readings["place"], modified_at=pd.to_datetime(written, unit="us", utc=True)
+        place=readings["row"], modified_at=pd.to_datetime(written, unit="us", utc=True)
     )
     return readings.sort_values("modified_at", kind="stable")
 

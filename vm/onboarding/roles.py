@@ -1,0 +1,69 @@
+"""Which kind of file holds the sensors and which the measurements, and where each has its ids."""
+
+import re
+from dataclasses import dataclass
+
+from vm.ingest.faults import some
+from vm.onboarding import paths
+from vm.onboarding.clocks import guess_time, time_columns
+from vm.onboarding.guess import Guesses
+from vm.onboarding.keys import id_columns, shared_key
+from vm.onboarding.kinds import Kind, sort_into_kinds
+from vm.onboarding.vocabulary import IDENTIFYING
+
+_PERIOD = r"(^|/)[^\d/]*(19|20)\d\d([-_.]?\d\d){0,2}[^\d/]*$"
+
+
+@dataclass(frozen=True)
+class Role:
+    """A kind of file, with what is settled about it before its section is drafted."""
+
+    kind: Kind
+    time: Guesses
+    filename: str | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        return id_columns(self.kind, time_columns(self.time))
+
+    def named_by(self, pattern: str | None) -> "Role":
+        return Role(self.kind.with_filename(pattern), self.time, pattern) if pattern else self
+
+    def key_shared_with(self, metrology: "Role") -> dict[str, str]:
+        return shared_key(
+            self.kind, metrology.kind, [*time_columns(self.time), *time_columns(metrology.time)]
+        )
+
+
+def assign_roles(kinds: list[Kind], remarks: list[str]) -> tuple[Role, Role | None]:
+    """The sensor files, and the metrology files if there are any."""
+    # Metrology with many sites can outweigh a summary file, but it has fewer columns or no times.
+    timed = (Role(kind, time) for kind in kinds if (time := guess_time(kind)))
+    sensors = next(timed, Role(kinds[0], {}))
+    # Sensors come and go, but metrology files with other columns are another kind of measurement.
+    rest = [reader for kind in kinds if kind is not sensors.kind for reader in kind.readers]
+    others = [Role(kind, guess_time(kind)) for kind in sort_into_kinds(rest, likeness=1) if len(kind.rows)]
+    metrology = next((other for other in others if sensors.key_shared_with(other)), next(iter(others), None))
+    for other in others:
+        if other is not metrology:
+            remarks.append(f"Left out, as their columns differ: {some(f.source for f in other.kind.files)}.")
+
+    def lacks_ids(role: Role) -> bool:
+        return not role.kind.named("wafer", "slot", besides=time_columns(role.time))
+
+    if metrology and lacks_ids(sensors):
+        sensors = sensors.named_by(paths.filename_with_ids(sensors.kind, metrology.kind, metrology.ids))
+    if metrology and lacks_ids(metrology):
+        metrology = metrology.named_by(paths.filename_with_ids(metrology.kind, sensors.kind, sensors.ids))
+    is_joined = metrology and sensors.key_shared_with(metrology)
+    if not is_joined and not sensors.kind.named(*IDENTIFYING) and _has_a_file_for_each_run(sensors.kind):
+        name = metrology.ids[0] if metrology and not lacks_ids(metrology) else "wafer"
+        if metrology and lacks_ids(metrology):
+            metrology = metrology.named_by(paths.filename_with_an_id(metrology.kind, name))
+        sensors = sensors.named_by(paths.filename_with_an_id(sensors.kind, name))
+    return sensors, metrology
+
+
+def _has_a_file_for_each_run(kind: Kind) -> bool:
+    """Rather than for each day or month, which is how its names would then read."""
+    return len(kind.files) > 1 and not all(re.search(_PERIOD, file.source) for file in kind.files)
