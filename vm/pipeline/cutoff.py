@@ -1,29 +1,42 @@
-"""Brings a series up to a cut-off: finds what is due, has it estimated, and commits the result."""
+"""Brings a series up to a cut-off: finds what is due, has it estimated, and commits the result.
+
+The learning libraries take a second to import, so they wait until something is due.
+"""
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from vm.estimate.challengers import check_method
-from vm.estimate.fitting import check_views, settings_of
-from vm.estimate.target import Result, Task, estimate_target
+from vm.estimate.settings import settings_of
 from vm.history.known import History, Known
 from vm.history.series import LIVE, Series
 from vm.history.window import Window, load_window, spans
 from vm.pipeline.audit import stage_estimates
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
-from vm.pipeline.weights import Weights
 from vm.schemas.results import CHANGES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
+
+if TYPE_CHECKING:
+    from vm.estimate.target import Result, Task
+    from vm.pipeline.weights import Weights
 
 _SHORTEST_LIST = 20  # picks are stored for at least this budget
 
-MapTasks = Callable[[Callable[[Task], Result], list[Task]], Iterable[Result]]
+Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 Progress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
+RunPart = Callable[[str, Callable[[], Any]], Any]  # does a named part of a job; a flow makes it a task
 
 log = logging.getLogger(__name__)
+
+
+def run_directly(name: str, work: Callable[[], Any]) -> Any:
+    return work()
 
 
 @dataclass
@@ -43,14 +56,24 @@ class Tally:
 class Advancer:
     """Works on one series of a store that is open for writing."""
 
-    def __init__(self, history: History, series: Series, map_tasks: MapTasks = map) -> None:
-        check_method(history.config.model.method)
+    def __init__(
+        self, history: History, series: Series, map_tasks: Map = map, run_part: RunPart = run_directly
+    ) -> None:
         if not series.cutoff or series.settings != settings_of(history.config):
+            from vm.estimate.challengers import check_method
+            from vm.estimate.fitting import check_views
+
+            check_method(history.config.model.method)
             check_views(history.config, history.store)
-        self.history, self.series, self.map_tasks = history, series, map_tasks
+        self.history, self.series, self.map_tasks, self.run_part = history, series, map_tasks, run_part
         self.config, self.store = history.config, history.store
         self.tally = Tally()
-        self._weights = Weights(self.store, series.name)
+
+    @cached_property
+    def _weights(self) -> Weights:
+        from vm.pipeline.weights import Weights
+
+        return Weights(self.store, self.series.name)
 
     def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
         """Stage the cut-off's work, and say whether there was any."""
@@ -67,7 +90,7 @@ class Advancer:
                 progress("Estimating runs", done, len(due))
             window, is_newest = load_window(self.history, known, span), span.stop == len(known.runs)
             tasks = self._tasks(known, window, asked, is_newest, has_picks)
-            results = list(self.map_tasks(estimate_target, tasks))
+            results = self._estimate(tasks)
             self._stage_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])
             for task, result in zip(tasks, results, strict=True):
                 self._stage_findings(task, result, is_newest)
@@ -84,9 +107,19 @@ class Advancer:
         self.series.save(self.store)
         return True
 
+    def _estimate(self, tasks: list[Task]) -> list[Result]:
+        """Among several targets, each is a part."""
+        from vm.estimate.target import estimate_target
+
+        results = iter(self.map_tasks(estimate_target, tasks))
+        run_part = self.run_part if len(tasks) > 1 else run_directly
+        return [run_part(f"Estimate {task.target}", partial(next, results)) for task in tasks]
+
     def _tasks(
         self, known: Known, window: Window, asked: np.ndarray, is_newest: bool, has_picks: bool
     ) -> list[Task]:
+        from vm.estimate.target import Task
+
         since, until = window.runs["started_at"].iloc[[0, -1]]
         columns = ["run_id", "target", "estimate", "spread", "was_measured"]
         first = self.store.read(

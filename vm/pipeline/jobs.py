@@ -1,20 +1,20 @@
 """The two jobs that write: a run, and a backfill. The flows call their stages one by one."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
-from vm.estimate.fitting import settings_of
+from vm.estimate.settings import settings_of
 from vm.history.known import History
 from vm.history.series import Series
 from vm.ingest import Intake, take_in
-from vm.pipeline.cutoff import Advancer, Progress, Tally
-from vm.pipeline.moments import moment, span
+from vm.pipeline.cutoff import Advancer, Map, Progress, RunPart, Tally, run_directly
+from vm.pipeline.moments import moment, period, span
 from vm.pipeline.updating import update
 from vm.results.comparison import Comparison, comparisons
 from vm.store import Store
@@ -22,7 +22,6 @@ from vm.store.identity import adopt_step, check_step
 
 __all__ = ["Outcome", "backfill", "estimate", "ingest", "replay", "run"]
 
-Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 When = datetime | str | None
 
 
@@ -37,6 +36,7 @@ class Outcome:
     tally: Tally
     waiting: int  # runs whose trace may still go on
     comparisons: list[Comparison]
+    earlier_cutoffs: int = 0  # of those asked for, how many an earlier backfill had done
 
     def __repr__(self) -> str:
         counts = {"read": self.read, "quarantined": self.quarantined} | vars(self.tally)
@@ -46,6 +46,18 @@ class Outcome:
         ]
         reached = f" to {self.cutoff:%Y-%m-%d %H:%M} UTC" if self.cutoff else ""
         return f"<Outcome of {self.series}{reached}: {' '.join(shown)}>"
+
+    @property
+    def notes(self) -> list[str]:
+        """What the counts do not tell."""
+        if not self.earlier_cutoffs:
+            return self.intake.notes
+        which = f"the first {self.earlier_cutoffs:,}" if self.cutoffs else f"all {self.earlier_cutoffs:,}"
+        note = (
+            f"The series {self.series} already held {which} of these cut-offs, from the same data and "
+            "settings, so they were not replayed. Their results stand, and count in the figures."
+        )
+        return [note, *self.intake.notes]
 
     @property
     def quarantined(self) -> int:
@@ -106,6 +118,7 @@ def estimate(
     as_of: When = None,
     progress: Progress | None = None,
     map_work: Map | None = None,
+    run_part: RunPart = run_directly,
 ) -> Outcome:
     """Bring the live series up to `as_of`, or to now, and commit."""
     series, now = Series.live(store), moment("now", config)
@@ -118,7 +131,7 @@ def estimate(
         )
     history = History(config, store)
     known = history.at(cutoff, has_all_files=as_of is None)
-    advancer = Advancer(history, series, map_work or map)
+    advancer = Advancer(history, series, map_work or map, run_part)
     advancer.advance(known, progress=progress)
     store.commit()
     return Outcome(
@@ -136,43 +149,57 @@ def replay(
     every: timedelta = timedelta(hours=6),
     progress: Progress | None = None,
     map_work: Map | None = None,
+    run_part: RunPart = run_directly,
 ) -> Outcome:
     """Work through the cut-offs in order, committing each."""
     history = History(config, store)
-    cutoffs = _cutoffs(history, start, end, every)
-    series = _series_to_continue(history, cutoffs[0], every)
-    advancer, waiting = Advancer(history, series, map_work or map), 0
-    due = cutoffs[cutoffs > series.reached] if series.reached else cutoffs
-    for number, cutoff in enumerate(due, 1):
-        known, is_last = history.at(cutoff), number == len(due)
+    cutoffs, series = _plan(history, *period(start, end, config), every)
+    advancer, waiting = Advancer(history, series, map_work or map, run_part), 0
+    done = int((cutoffs <= series.reached).sum()) if series.reached else 0
+
+    def advance(cutoff: pd.Timestamp) -> None:
+        nonlocal waiting
+        known, is_last = history.at(cutoff), cutoff == cutoffs[-1]
         if advancer.advance(known, has_picks=is_last) or is_last:
             series.cutoff, series.digest, waiting = cutoff.isoformat(), history.digest(cutoff), known.waiting
             series.save(store)
             store.commit()
+
+    for number, cutoff in enumerate(cutoffs[done:], done + 1):
+        run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", partial(advance, cutoff))
         if progress:
-            progress("Replaying cut-offs", number, len(due))
+            progress("Replaying cut-offs", number, len(cutoffs))
     store.commit()
-    compared = comparisons(config, store, series)
-    return Outcome(series.name, series.reached, len(due), intake, advancer.tally, waiting, compared)
+    compared, replayed = comparisons(config, store, series), len(cutoffs) - done
+    return Outcome(series.name, series.reached, replayed, intake, advancer.tally, waiting, compared, done)
 
 
-def _cutoffs(history: History, start: When, end: When, every: timedelta) -> pd.DatetimeIndex:
-    """The multiples of `every` from `start` to `end`. The defaults reach just past all that is stored."""
+def _plan(
+    history: History, start: pd.Timestamp | None, end: pd.Timestamp | None, every: timedelta
+) -> tuple[pd.DatetimeIndex, Series]:
+    """The multiples of `every` from `start` to `end`, by default just past all data; and their series."""
     if every < timedelta(minutes=1):
         raise VmError("--every must be at least 1min.")
     if history.versions.empty:
         raise VmError("There is no run to replay. `vm validate` shows what the files hold.")
-    ready, config = history.versions["ready_at"], history.config
-    first = (ready.min() if start is None else moment(start, config)).ceil(every)
+    ready = history.versions["ready_at"]
     newest = pd.concat([ready, history.measurements["available_at"]]).max().ceil(every)
-    last = min(newest, moment("now", config), newest if end is None else moment(end, config))
-    cutoffs = pd.date_range(first, last, freq=every, unit="us")
-    if cutoffs.empty:
-        raise VmError(
-            f"No multiple of --every lies between {first} and {last}. "
-            f"The runs go from {ready.min():%Y-%m-%d %H:%M} to {ready.max():%Y-%m-%d %H:%M} UTC."
-        )
-    return cutoffs
+    since, until = start or ready.min(), min(newest, moment("now", history.config), end or newest)
+    cutoffs = pd.date_range(since.ceil(every), until, freq=every, unit="us")
+    asked = " ".join(f"{word} {_written(at)}" for word, at in (("from", start), ("to", end)) if at)
+    asked = asked or "up to now"
+    if cutoffs.empty and ready.between(since, until).any():
+        raise VmError(f"No multiple of --every lies in the range {asked}. Widen it, or shorten --every.")
+    if len(cutoffs):
+        series = _series_to_continue(history, cutoffs[0], every)
+        if series.reached or ready.between(cutoffs[0] - every, cutoffs[-1], "right").any():
+            return cutoffs, series
+    extent = f"from {_written(ready.min())} to {_written(ready.max())}"
+    raise VmError(f"There is no run to replay {asked}. The runs go {extent}.")
+
+
+def _written(at: pd.Timestamp) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
 def _series_to_continue(history: History, first: pd.Timestamp, every: timedelta) -> Series:

@@ -22,6 +22,16 @@ def moment(when: datetime | str, config: Config) -> pd.Timestamp:
     return at.tz_convert("UTC").as_unit("us")
 
 
+def period(
+    start: datetime | str | None, end: datetime | str | None, config: Config
+) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:
+    """Both as a `moment`. Either may be left open."""
+    since, until = (None if when is None else moment(when, config) for when in (start, end))
+    if since and until and since > until:
+        raise VmError(f"The start, {start}, lies after the end, {end}. Swap them.")
+    return since, until
+
+
 def span(duration: timedelta | str, name: str) -> timedelta:
     """A duration such as "6h", given for the option `name`."""
     try:

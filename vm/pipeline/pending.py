@@ -2,15 +2,17 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from vm.config import Config
-from vm.estimate.fitting import settings_of
+from vm.estimate.settings import settings_of
 from vm.history.known import Known
 from vm.history.series import LIVE, Series
-from vm.learn.arrays import Mask
 from vm.schemas.results import ESTIMATES
 from vm.store import Store
 from vm.store.lookup import is_in
+
+Mask = NDArray[np.bool_]  # vm.learn has it too, but takes a second to import
 
 _REMEMBERED = 200  # maintenance entries
 # The causes of a revision that concern the run itself.
