@@ -57,9 +57,9 @@ class Step:
 
         return jobs.backfill(self.config, start=start, end=end, every=every)
 
-    def estimates(self, *, first: bool = False) -> pd.DataFrame:
+    def estimates(self, *, first: bool = False, since: datetime | str | None = None) -> pd.DataFrame:
         """One row per run and target: the latest estimates, or those that the fab was first told."""
-        return export.estimates(self.config, first=first)
+        return export.estimates(self.config, first=first, since=since)
 
     def status(self) -> Status:
         """Freshness, the error to expect, alerts, and the wafers to measure next."""

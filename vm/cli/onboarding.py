@@ -21,9 +21,11 @@ _QUARANTINE_LINES = 15
 
 def init(
     files: Annotated[
-        list[str], typer.Argument(help="Sensor and metrology files, their folders, or s3:// addresses.")
+        list[str],
+        typer.Argument(help="Sensor and metrology files, their folders, s3:// addresses or a database's."),
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The config to write.")] = Path("vm.toml"),
+    query: Annotated[list[str] | None, typer.Option(help="For a database: one for each kind of row.")] = None,
     encoding: Annotated[str, typer.Option(help="Of CSV files, such as cp1252 or utf-16.")] = "utf-8",
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
@@ -37,7 +39,7 @@ def init(
         "".encode(encoding)
     except LookupError as error:
         raise VmError(f"--encoding: {encoding!r} is not an encoding; try cp1252 or utf-16.") from error
-    draft = draft_config(files, out, encoding=encoding)
+    draft = draft_config(files, out, queries=query or (), encoding=encoding)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft.text, encoding="utf-8")
 

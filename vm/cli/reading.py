@@ -18,18 +18,32 @@ _FIRST = {
 
 def export(
     config: ConfigPath,
-    out: Annotated[str, typer.Argument(help="A .parquet or .csv file, on disk or at an s3:// address.")],
+    out: Annotated[
+        str,
+        typer.Argument(help="A .parquet or .csv file, also at an s3:// address; or a database's address."),
+    ],
     first: Annotated[bool, typer.Option("--first", help="The first estimates, not the latest.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only those that changed after it.")
+    ] = None,
+    table: Annotated[str, typer.Option(help="In a database.")] = "vm_estimates",
 ) -> None:
     """Write the estimates, one row per run and target."""
     from vm.config import load_config
+    from vm.config.fields import is_database
     from vm.pipeline.export import estimates, write_table
 
     job = load_config(config)
-    rows = estimates(job, first=first)
-    write_table(rows, out, job)
-    console().print(f"Wrote {len(rows):,} estimates to {out}")
-    if first and rows.empty:
+    if is_database(out):
+        from vm.pipeline.tables import write_estimates
+
+        count, place = write_estimates(job, out, table, first=first, since=since), f"the table {table}"
+    else:
+        rows = estimates(job, first=first, since=since)
+        write_table(rows, out, job)
+        count, place = len(rows), out
+    console().print(f"Wrote {count:,} estimates to {place}")
+    if first and not count and since is None:
         console().print("History loaded in bulk has no first estimates; `vm backfill` makes them.")
 
 

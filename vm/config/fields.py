@@ -1,7 +1,8 @@
 """Value types that the config's sections share."""
 
+import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_LONGEST = timedelta(days=100 * 366)
 
 
 class Section(BaseModel):
@@ -54,7 +56,44 @@ class Address:
         return f"s3://{self.bucket}/{self.key}".removesuffix("/")
 
     def __truediv__(self, name: str) -> "Address":
-        return Address(self.bucket, f"{self.key}/{name}".removeprefix("/"))
+        return Address(self.bucket, f"{self.key}/{name}".strip("/"))
+
+
+@dataclass(frozen=True)
+class Query:
+    """Rows in a database. Its address may hold a password, so only its name is ever shown or stored."""
+
+    database: str = field(repr=False)
+    text: str = field(repr=False)
+
+    @classmethod
+    def of(cls, database: str, text: str, folder: Path) -> Self:
+        """An SQLite file's path starts at `folder`."""
+        if file := re.fullmatch(r"(sqlite[+\w]*:///)(?!file:|\$)(.+)", database):
+            database = f"{file[1]}{folder / file[2]}"
+        return cls(database, text.strip().rstrip(";"))
+
+    def __str__(self) -> str:
+        table = re.search(r"(?i)\bfrom\s+\W?(\w[\w.]*)", self.text)
+        return f"sql:{table[1] if table else 'query'}-{hashlib.sha256(self.text.encode()).hexdigest()[:6]}"
+
+    __repr__ = __str__
+
+
+def with_query_as_path(entries: object, info: ValidationInfo) -> object:
+    """A section's `database` and `query` stand in place of its `path`."""
+    if not isinstance(entries, dict) or not entries.keys() & {"database", "query"}:
+        return entries
+    rest = dict(entries)
+    database, text = rest.pop("database", None), rest.pop("query", None)
+    if "path" in rest or not (isinstance(database, str) and isinstance(text, str) and text.strip()):
+        raise ValueError("give either `path`, or both `database` (an address) and `query` (a SELECT) as text")
+    return rest | {"path": [Query.of(database, text, _folder(info))]}
+
+
+def is_database(address: str) -> bool:
+    """Whether an argument is a database's address, or a variable that holds one, rather than a file's."""
+    return bool(re.match(r"(?i)(?!(s3a?|gs|az|abfss?|https?|s?ftp|file):)[\w+]+://|\$\{\w+\}$", address))
 
 
 def parse_location(place: object) -> Path | Address:
@@ -69,7 +108,9 @@ def parse_location(place: object) -> Path | Address:
         return Path(place).expanduser()
     scheme, bucket, key = address.groups()
     if scheme.lower() not in ("s3", "s3a"):
-        raise ValueError(f"{scheme}:// addresses are not supported; give a local path, or s3://bucket/key")
+        raise ValueError(
+            f"{scheme}:// addresses are not supported here; give a local path, or s3://bucket/key"
+        )
     if not re.fullmatch(r"[\w.-]+", bucket):  # it is not quoted, since it may hold a password
         raise ValueError("write the address as s3://bucket/key, and give credentials in AWS_* variables")
     return Address(bucket, key.strip("/"))
@@ -82,6 +123,8 @@ def parse_duration(text: object) -> timedelta:
     match = re.fullmatch(rf"(\d+(?:\.\d+)?) *({'|'.join(_UNITS)})", str(text).strip().lower())
     if not match:
         raise ValueError(f'{text!r} is not a duration; write it like "30min", "4h" or "7d"')
+    if float(match[1]) * timedelta(**{_UNITS[match[2]]: 1}).total_seconds() > _LONGEST.total_seconds():
+        raise ValueError(f"{text!r} is too long a duration")
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
@@ -93,10 +136,17 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _folder(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", Path.cwd()))
+
+
 def _beside_config(place: object, info: ValidationInfo) -> Path | Address:
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
     location = parse_location(place)
-    return folder / location if isinstance(location, Path) else location
+    return _folder(info) / location if isinstance(location, Path) else location
+
+
+def _input_location(place: object, info: ValidationInfo) -> Path | Address | Query:
+    return place if isinstance(place, Query) else _beside_config(place, info)
 
 
 def _listed(value: object) -> object:
@@ -106,5 +156,8 @@ def _listed(value: object) -> object:
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 Location = Annotated[Path | Address, PlainValidator(_beside_config)]
-Locations = Annotated[tuple[Location, ...], BeforeValidator(_listed)]
+Origin = Path | Address | Query
+Locations = Annotated[
+    tuple[Annotated[Origin, PlainValidator(_input_location)], ...], BeforeValidator(_listed)
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

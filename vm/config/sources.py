@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from vm.config.epochs import parse_epoch
-from vm.config.fields import Duration, Limits, Location, Locations, Names, Section, Zone
+from vm.config.fields import Duration, Limits, Location, Locations, Names, Section, Zone, with_query_as_path
 
 
 def _paired(value: object) -> object:
@@ -60,6 +60,8 @@ class Source(Section):
     sheet: str | None = None
     only: dict[str, Patterns] = Field(default_factory=dict)
     skip: dict[str, Patterns] = Field(default_factory=dict)
+
+    _with_query_as_path = model_validator(mode="before")(with_query_as_path)
 
     @property
     def time_columns(self) -> dict[str, str]:

@@ -20,7 +20,7 @@ from vm.ingest.traces.chunks import two_at_a_time
 from vm.ingest.traces.revisions import follow_sensor_settings, revise_runs
 from vm.ingest.traces.scanning import MapFiles, read_sensors
 from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
-from vm.schemas.names import SEPARATOR, all_shown
+from vm.schemas.names import SEPARATOR, all_shown, origins
 from vm.schemas.retired import CAUSES, missing_in_words
 from vm.store import Store
 
@@ -69,7 +69,7 @@ def take_in(
     log = (
         read_maintenance(ledger, log_files, config.maintenance) if log_files and config.maintenance else None
     )
-    runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due else None
+    runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due or sensor_files.deleted else None
     readings |= {f.section: read_measured(ledger, listing, f) for listing, f in pairs if f.is_embedded}
 
     upgrade_rows(ledger)
@@ -95,7 +95,9 @@ def take_in(
     if filtered := len(ledger.diagnostics.filtered_keys):
         notes.append(f"Runs with rows left out by sensors.only or sensors.skip: {filtered:,}.")
     changed = changed[["run_id", "started_at"]].sort_values(["started_at", "run_id"], ignore_index=True)
-    files_read = len({source for listing in ledger.listings for source in listing.read})
+    files_read = len(
+        {source for listing in ledger.listings for source in listing.read if source in listing.due}
+    )
     return Intake(files_read, changed, quarantined, notes)
 
 
@@ -110,7 +112,7 @@ def _drop_unused_measurements(config: Inputs, store: Store) -> None:
 def _retirements(ledger: Ledger) -> Iterator[str]:
     """A line for each cause and kind of fact that was taken out of use."""
     for (cause, kind), rows in pd.concat(ledger.retired).groupby(["cause", "kind"]) if ledger.retired else ():
-        wafers, files = (some(all_shown(rows[name]).unique()) for name in ("key", "source"))
+        wafers, files = (some(all_shown(names).unique()) for names in (rows["key"], origins(rows["source"])))
         count = f"{len(rows):,} {kind}{'s' if len(rows) > 1 else ''}"
         yield f"{CAUSES[cause]}: {count} of {wafers or 'all tools'}, in {files}."
 

@@ -2,22 +2,23 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import pandas as pd
 
-from vm.config.sources import Inputs, Source
+from vm.config.sources import Inputs, Measured, Source
 from vm.errors import ConfigError
-from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, UnfitError, some
-from vm.ingest.sources.files import File, find_files, may_fill
+from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, some
+from vm.ingest.listing import Listing
+from vm.ingest.sources import find_files
+from vm.ingest.sources.downloads import fetch_ahead
+from vm.ingest.sources.patterns import may_fill
 from vm.schemas.inputs import FILES
 from vm.schemas.retired import as_entries
 from vm.schemas.table import Table
 from vm.store import Store
 from vm.store.lookup import is_in
 
-Span = tuple[pd.Timestamp | None, pd.Timestamp | None]
 _DUE = -1  # a size that no file has
 # These settings choose among stored rows, or join them. They do not change how a file is read.
 _NOT_OF_READING = {
@@ -31,37 +32,6 @@ _NOT_OF_READING = {
     "delay",
     "max_delay",
 }
-
-
-@dataclass
-class Listing:
-    """A section's files. `seen` is its part of the files table, by source."""
-
-    section: str
-    present: dict[str, File]
-    due: dict[str, File]
-    seen: pd.DataFrame
-    unchanged: set[str]  # due only because the settings are new
-    read: dict[str, Span] = field(default_factory=dict)
-    refused: dict[str, UnfitError] = field(default_factory=dict)
-
-    @property
-    def spans(self) -> pd.DataFrame:
-        """The `first_at` and `last_at` of each file that was read."""
-        spans = pd.DataFrame(
-            list(self.read.values()), pd.Index(self.read, dtype="str"), ["first_at", "last_at"]
-        )
-        return spans.apply(pd.to_datetime, utc=True).astype(FILES.dtypes["first_at"])
-
-    def stored_span(self, sources: Collection[str]) -> Span:
-        """The times between which the store holds what these files gave before."""
-        known = self.seen[is_in(self.seen.index, sources)].dropna()
-        return (known["first_at"].min(), known["last_at"].max()) if len(known) else (None, None)
-
-    def can_reread(self, source: str) -> bool:
-        if source in self.due:
-            return source in self.read
-        return source in self.present and bool(self.seen["is_usable"].get(source, False))
 
 
 class Ledger:
@@ -103,11 +73,16 @@ class Ledger:
         self.pruned_before = pd.Timestamp(self.state.get("pruned_before"))  # NaT if the store never was
 
     def list_files(self, section: str, source: Source) -> Listing:
-        present = find_files(source.path, self.config.store, self.now.value)
+        present = find_files(
+            source.path, self.config.store, self.now.value, split_by=self._dividing_column(source)
+        )
         seen = self._seen[self._seen["section"] == section].set_index("source")
         stamps = {row[0]: row[1:] for row in seen[["size", "mtime_ns", "version"]].itertuples(name=None)}
-        same = {name for name, file in present.items() if stamps.get(name) == file.stamp}
+        same = {
+            name for name, file in present.items() if name in stamps and file.is_as_stamped(*stamps[name])
+        }
         due = {name: file for name, file in present.items() if self.has_new_settings or name not in same}
+        fetch_ahead(due.values())
         unchanged = same.intersection(seen.index[seen["is_usable"]]) if self.has_new_settings else set()
         reading = source.model_dump_json(exclude=_NOT_OF_READING, exclude_defaults=True)
         self.state["sections"][section] = _digest([self.config.timezone, reading])[:12]
@@ -149,6 +124,7 @@ class Ledger:
 
     def check_fit(self, listing: Listing) -> None:
         """An odd file among good ones is the file's fault. With no good one, it is the config's."""
+        listing.read_deleted()
         if not self.is_unproven(listing):
             return
         if any(first is not None for first, _ in listing.read.values()):
@@ -192,7 +168,18 @@ class Ledger:
         files = pd.DataFrame(rows, columns=list(FILES.columns))
         times = {end: pd.to_datetime(files[end], utc=True) for end in ("first_at", "last_at")}
         self.store.upsert(FILES, files.assign(**times))
+        gone = [
+            (listing.section, source)
+            for listing in self.listings
+            for source in listing.read.keys() - listing.due.keys()
+        ]
+        self.store.delete(FILES, pd.DataFrame(gone, columns=list(FILES.key)))
         self.store.state["ingest"] = self.state
+
+    def _dividing_column(self, source: Source) -> str:
+        """By which a query's rows are divided into parts: their time, or else their wafer."""
+        key = source.key.values() if isinstance(source, Measured) else ()
+        return next(iter([*source.time_columns, *key, *self.config.sensors.key]))
 
     def _is_pending(self, listing: Listing, source: str) -> bool:
         return isinstance(listing.refused.get(source), UnfinishedError) and listing.due[source].is_recent

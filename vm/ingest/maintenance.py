@@ -5,7 +5,8 @@ import pandas as pd
 from vm.config.sources import Maintenance
 from vm.ingest.faults import Diagnostics, UnfitError
 from vm.ingest.formats.readers import Dialect
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.record.reconciling import Feed, reconcile
 from vm.ingest.record.settings import follow_settings, is_selected
 from vm.ingest.services import read_services

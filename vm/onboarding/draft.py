@@ -8,19 +8,21 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from vm.config import Config, parse_location
+from vm.config import Config, Query, parse_location
 from vm.config.messages import explain
 from vm.errors import VmError
 from vm.ingest.faults import Diagnostics, UnfitError
 from vm.ingest.formats.conversion import converted
 from vm.ingest.formats.readers import open_table
 from vm.ingest.metrology.readings import MeasuredFormat, read_readings
-from vm.ingest.sources.files import PARQUET, WORKBOOK, File, find_files
+from vm.ingest.sources import File, find_files
+from vm.ingest.sources.files import PARQUET, WORKBOOK
 from vm.ingest.traces.samples import SensorFile, SensorFormat
 from vm.onboarding import guesses, paths
 from vm.onboarding.clocks import time_columns
 from vm.onboarding.guess import Guess, Guesses
 from vm.onboarding.kinds import Kind, dialect_for_guessing, sort_into_kinds
+from vm.onboarding.queries import as_queries, guess_query
 from vm.onboarding.rendering import rendered
 from vm.onboarding.roles import Role, assign_roles
 from vm.store.manifest import is_store
@@ -38,17 +40,20 @@ class Draft:
     needs: list[str]
 
 
-def draft_config(places: Sequence[Path | str], out: Path, *, encoding: str = "utf-8") -> Draft:
+def draft_config(
+    places: Sequence[Path | str], out: Path, *, queries: Sequence[str] = (), encoding: str = "utf-8"
+) -> Draft:
     """Draft the config that would be written to `out`, for files, folders, globs or addresses."""
     folder = out.parent.resolve()
-    files = _listed(places, folder)
+    places, asked = as_queries(places, queries)
+    files = _listed(places, folder) | find_files(asked, folder / "store")
     is_input = out.exists() and any((folder / s).exists() and out.samefile(folder / s) for s in files)
     if is_input or out.suffix.lower() in _DATA_SUFFIXES or is_store(out.resolve()):
         raise VmError(f"{out} is a data file, or lies in a store. Choose another place with --out.")
     kinds, remarks = _kinds([files[source] for source in sorted(files)], encoding)
     try:
         sensors, metrology = assign_roles(kinds, remarks)
-        sections = {"": _top(folder, out.stem)} | _sections(sensors, metrology, folder, encoding)
+        sections = {"": _top(folder, out.stem)} | _sections(sensors, metrology, folder, encoding, asked)
     except UnfitError as error:
         raise VmError(f"No config can be drafted: {error}.") from error
     text = rendered(sections)
@@ -95,9 +100,11 @@ def _kinds(files: Sequence[File], encoding: str) -> tuple[list[Kind], list[str]]
     return filled, remarks
 
 
-def _sections(sensors: Role, metrology: Role | None, folder: Path, encoding: str) -> dict[str, Guesses]:
+def _sections(
+    sensors: Role, metrology: Role | None, folder: Path, encoding: str, queries: Sequence[Query]
+) -> dict[str, Guesses]:
     def located(role: Role) -> Guesses:
-        found = {"path": paths.guess_path(role.kind, folder)}
+        found = guess_query(role.kind, queries) or {"path": paths.guess_path(role.kind, folder)}
         if role.filename:
             found["filename"] = Guess(role.filename, "the files' names hold the ids")
         return found | ({"encoding": Guess(encoding, "as given")} if encoding != "utf-8" else {})

@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from vm.config import parse_location
 from vm.ingest.formats.readers.filenames import named_columns
-from vm.ingest.sources.files import find_files
+from vm.ingest.sources import find_files
 from vm.onboarding.guess import Guess
 from vm.onboarding.kinds import Kind
 from vm.onboarding.vocabulary import suggested
+from vm.schemas.names import PART
 
 _WORD = re.compile(r"([^\W_]+)")
 _TRIED_ROWS, _TRIED_FILES = 300, 2_000
@@ -27,6 +28,9 @@ def guess_path(kind: Kind, folder: Path) -> Guess:
             set(find_files([folder / place if isinstance(place, Path) else place], folder / "store")) == given
         )
 
+    if all(PART in source for source in sources):
+        tables = sorted({source.partition(PART)[0] for source in sources})
+        return Guess(tables[0] if len(tables) == 1 else tables, "a Delta table, read through its log")
     by_place: dict[tuple[str, str], set[str]] = {}
     for source in sources:
         name = PurePosixPath(source).name

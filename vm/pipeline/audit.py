@@ -9,7 +9,7 @@ from vm.store import Store
 from vm.store.lookup import is_in
 
 _WHO = ["run_id", "target"]
-_TOLD = ["estimate", "lower", "upper", "trust", "reason"]
+_TOLD = ["estimate", "baseline", "lower", "upper", "out_of_spec", "trust", "reason", "drivers"]
 # An hourly job revises a wafer dozens of times. The store is to grow with the wafers, not with that.
 _ALWAYS_KEPT = 4  # estimates of each run
 _MATERIAL = 0.1  # of the interval's width, from the last estimate that was kept
@@ -47,6 +47,7 @@ def _as_revisions(store: Store, rows: pd.DataFrame, since: pd.Timestamp, until: 
     old["revised_at"] = old["revised_at"].fillna(old["known_at"])
     is_known = old["revision"].notna()
     is_same = is_known & (old[_TOLD].eq(rows[_TOLD]) | (old[_TOLD].isna() & rows[_TOLD].isna())).all(axis=1)
+    is_same &= rows["cause"] != MEASURED
     is_material = ~((old["estimate"] - kept["estimate"]).abs() <= _MATERIAL * (old["upper"] - old["lower"]))
     is_material &= old["lower"].notna()
     is_notable = (old["revision"] < _ALWAYS_KEPT) | old["cause"].isin([NEW_SETTINGS, NEW_SAMPLES, MEASURED])

@@ -13,7 +13,7 @@ from vm.ingest.record.absence import count_missing
 from vm.pipeline.updating import update
 from vm.results.estimates import open_store
 from vm.schemas.inputs import MISSING, ROLLED_OUT, RUNS
-from vm.schemas.names import SEPARATOR, shown
+from vm.schemas.names import SEPARATOR, origins, shown
 from vm.schemas.results import DECISIONS
 from vm.schemas.retired import FACTS
 from vm.schemas.table import WITHDRAWN
@@ -79,7 +79,8 @@ def settle_missing(config: Config, file: str, *, keep: bool = False) -> int:
         for table in FACTS:
             rows = store.read(table)
             rows = rows[
-                (rows["presence"] == MISSING) & rows["sources" if table is RUNS else "source"].isin(sources)
+                (rows["presence"] == MISSING)
+                & origins(rows["sources" if table is RUNS else "source"]).isin(sources)
             ]
             if keep:
                 store.upsert(table, rows.assign(presence=ROLLED_OUT))

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from vm.config import Address, Config, parse_location
 from vm.errors import VmError
-from vm.ingest.sources.files import covers, find_files
+from vm.ingest.sources import find_files
+from vm.ingest.sources.patterns import covers
+from vm.schemas.names import PART
 from vm.store.atomic import replacing
 from vm.store.manifest import is_store
 
@@ -27,7 +29,7 @@ def check_destination(place: Place, config: Config) -> Path | Address:
     if isinstance(place, Path) and not is_taken and place.exists():  # an input may be a link to it
         root = Path(place.resolve().anchor)
         inputs = find_files([pattern for pattern in patterns if isinstance(pattern, Path)], root)
-        is_taken = any((root / source).samefile(place) for source in inputs)
+        is_taken = any(PART not in source and (root / source).samefile(place) for source in inputs)
     if is_taken or is_store(place.resolve() if isinstance(place, Path) else place):
         raise VmError(f"{place} lies among the config's input files or in a store. Choose another place.")
     return place
@@ -37,7 +39,7 @@ def write_file(data: bytes, place: Place, config: Config) -> None:
     """The file appears whole or not at all."""
     place = check_destination(place, config)
     if isinstance(place, Address):
-        from vm.store.buckets import Bucket
+        from vm.remote.buckets import Bucket
 
         Bucket(place).write("", data)
         return

@@ -1,10 +1,13 @@
 """Tables as users get them: their own key columns back, in Parquet or CSV."""
 
+from datetime import datetime
+
 import pandas as pd
 
 from vm.config import Config
 from vm.errors import VmError
 from vm.pipeline.destinations import Place, check_destination, write_file
+from vm.pipeline.moments import moment
 from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
@@ -17,15 +20,24 @@ _COLUMNS = [
 ]
 
 
-def estimates(config: Config, *, first: bool = False) -> pd.DataFrame:
-    """One row per run and target: the latest estimates, or the first ones."""
+def estimates(config: Config, *, first: bool = False, since: datetime | str | None = None) -> pd.DataFrame:
+    """One row per run and target: the latest or the first estimates; all, or those changed after `since`."""
+    return with_run_ids(config, first=first, since=since).reset_index(drop=True)
+
+
+def with_run_ids(config: Config, *, first: bool, since: datetime | str | None) -> pd.DataFrame:
+    """As `estimates`, indexed by the runs' ids, which no correction changes."""
     store = open_store(config)
     rows = read_estimates(store, first=first)
     rows = rows[rows["target"].isin(config.metrology.all_targets)].reset_index(drop=True)
+    if since is not None:
+        changed_at = rows["known_at"] if first else rows["revised_at"].fillna(rows["known_at"])
+        rows = rows[changed_at > moment(since, config)]
     identity = ["run_id", "key", "started_at"]
     runs = pd.concat([store.read(RUNS, columns=identity), rows[identity]]).drop_duplicates("run_id")
     passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
-    return with_user_columns(config, rows.assign(**{"pass": rows["run_id"].map(passes)}), _COLUMNS)
+    rows = rows.assign(**{"pass": rows["run_id"].map(passes)})
+    return with_user_columns(config, rows, _COLUMNS).set_index(rows["run_id"])
 
 
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

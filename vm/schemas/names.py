@@ -7,6 +7,13 @@ import pandas as pd
 # Joins the values of a key, context or route. No export contains this control character.
 SEPARATOR = "\x1f"
 
+PART = "/@/"  # in a source's name, between a table in a database or a lake and one of its parts
+
+
+def origins(sources: pd.Series) -> pd.Series:
+    """The table that each source is a part of; for a plain file, itself."""
+    return sources.astype("str").str.replace(f"(?s){PART}.*", "", regex=True)
+
 
 def shown(joined: str) -> str:
     """A key, context or route as people read it."""

@@ -43,7 +43,7 @@ class Folder(Protocol):
 def folder_at(root: Path | Address) -> Folder:
     if isinstance(root, Path):
         return Disk(root)
-    from vm.store.buckets import Bucket
+    from vm.remote.buckets import Bucket
 
     return Bucket(root)
 

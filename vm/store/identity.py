@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from vm.config import Address, Config
+from vm.config import Config
+from vm.config.fields import Origin
 from vm.errors import StoreError
 from vm.store.store import Store
 
@@ -41,10 +42,10 @@ def _marks(config: Config) -> dict[str, list[str]]:
     """Each in one or two forms. Paths also count as seen from the store, since a step may move whole."""
     home = config.store.parent if isinstance(config.store, Path) else (config.file or Path()).parent
 
-    def relative(place: Path | Address) -> str:
+    def relative(place: Origin) -> str:
         return os.path.relpath(place, home) if isinstance(place, Path) else str(place)
 
-    def absolute(place: Path | Address) -> str:
+    def absolute(place: Origin) -> str:
         return hashlib.sha256(str(place).encode()).hexdigest()[:16]
 
     sensors, forms = config.sensors, (relative, absolute)

@@ -5,7 +5,8 @@ from functools import partial
 import pandas as pd
 
 from vm.ingest.formats.columns import fold
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.metrology.joins import Passes
 from vm.ingest.metrology.readings import MeasuredFormat
 from vm.ingest.record.reconciling import Feed, reconcile
@@ -78,8 +79,8 @@ def _is_blanked(ledger: Ledger, passes: Passes, gone: pd.DataFrame) -> pd.Series
     pairs = gone[["key", "sampled_at"]].reset_index().merge(passes.runs, left_on="key", right_on="join")
     pairs = pairs[pairs["sampled_at"].between(pairs["started_at"], pairs["ended_at"])]
     is_blanked = ~gone.index.isin(pairs.loc[pairs["presence"] != PRESENT, "index"])
-    firsts = {source: span[0] for source, span in ledger.listings[0].read.items()}
-    return is_blanked & (gone["sampled_at"] >= pd.to_datetime(gone["source"].map(firsts), utc=True))
+    firsts = ledger.listings[0].spans["first_at"].reindex(gone["source"]).set_axis(gone.index)
+    return is_blanked & (gone["sampled_at"] >= firsts)
 
 
 def _passes_settings(format: MeasuredFormat, rows: pd.DataFrame) -> pd.Series:

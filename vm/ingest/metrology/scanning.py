@@ -7,7 +7,8 @@ import pandas as pd
 from vm.errors import ConfigError
 from vm.ingest.faults import Diagnostics, UnfitError, some
 from vm.ingest.formats.columns import fold, hint
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.metrology.readings import MeasuredFormat, read_readings
 from vm.schemas.inputs import READINGS
 

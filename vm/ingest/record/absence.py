@@ -6,6 +6,7 @@ import pandas as pd
 
 from vm.ingest.ledger import Ledger
 from vm.schemas.inputs import MISSING, ROLLED_OUT, RUNS
+from vm.schemas.names import origins
 from vm.schemas.retired import FACTS, as_entries
 from vm.schemas.table import LEFT_OUT, WITHDRAWN, Table
 from vm.store import Store
@@ -25,7 +26,7 @@ def settle_absent(
     """
     is_left_out = evidence["is_unchanged"]
     is_deleted = evidence["is_spanned"] & ~is_left_out
-    deleted = evidence["wafer"].where(is_deleted).groupby(evidence["source"]).transform("nunique")
+    deleted = evidence["wafer"].where(is_deleted).groupby(origins(evidence["source"])).transform("nunique")
     is_suspect = is_deleted & (deleted > (_SHARE * evidence["wafers"]).clip(_FEW, _MANY))
     is_retired = is_left_out | (is_deleted & ~is_suspect)
     ledger.retire(
@@ -40,9 +41,9 @@ def settle_absent(
 
 
 def count_missing(store: Store) -> dict[str, int]:
-    """By file, the rows that are in use although many went from it at once."""
+    """By file or table, the rows that are in use although many went from it at once."""
     counts: Counter[str] = Counter()
     for table in FACTS:
         rows = store.read(table, columns=list(RUNS.columns) if table is RUNS else None)
-        counts.update(as_entries(table, rows[rows["presence"] == MISSING])["source"])
+        counts.update(origins(as_entries(table, rows[rows["presence"] == MISSING])["source"]))
     return dict(sorted(counts.items()))

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.record.absence import settle_absent
 from vm.schemas.inputs import PRESENT, ROLLED_OUT
+from vm.schemas.names import PART, origins
 from vm.schemas.table import CORRECTED, REREAD, Table
 from vm.store.lookup import is_in
 
@@ -38,61 +40,63 @@ def reconcile(
     timeline: Timeline,
     is_deleted: Callable[[pd.DataFrame], pd.Series] | None = None,
 ) -> pd.DataFrame:
-    """Stage what the files that were read have `shown`, oldest file first. Return the rows that came or went.
+    """Stage what the files that were read have `shown`, oldest file first. Return the rows that changed.
 
     `is_deleted` may judge absent rows, where more is known of a file than its rows of this table.
     """
-    wafer, columns, strand = feed.subject[0], list(feed.table.columns), list(feed.strand)
-    stored = stored[is_in(stored["source"], listing.read) | is_in(stored[wafer], shown[wafer])]
+    wafer, columns = feed.subject[0], list(feed.table.columns)
+    tables = {source.partition(PART)[0] for source in listing.read}
+    stored = stored[is_in(origins(stored["source"]), tables) | is_in(stored[wafer], shown[wafer])]
     stored, shown = _fingerprinted(stored.sort_values("row_id"), feed), _fingerprinted(shown, feed)
-    stored["repeat"], shown["repeat"] = (
-        stored.groupby("fact").cumcount(),
-        shown.groupby(["source", "fact"]).cumcount(),
-    )
+    stored["repeat"] = stored.groupby("fact").cumcount()
+    shown["repeat"] = shown.groupby(["source", "fact"]).cumcount()
     stored["was_shown"] = is_in(stored["source"], listing.read) & (stored["presence"] == PRESENT)
-    _mark_gaps(stored, shown, strand)
+    _mark_gaps(stored, shown, list(feed.strand))
 
     # A fact is stored once, however many files show it. It belongs to the newest of them.
-    copies = shown.groupby(["fact", "repeat"])
-    distinct = shown.assign(**copies[["source", "place", "gap"]].transform("last"))
-    distinct = distinct.drop_duplicates(["fact", "repeat"])
-    now = stored[["fact", "repeat"]].merge(distinct, how="left").set_index(stored.index)
-    is_shown = now["source"].notna()
-    has_moved = (now["source"] != stored["source"]) | (now["place"] != stored["place"])
-    moved = stored[is_shown & (has_moved | (stored["presence"] != PRESENT))]
-    moved = moved.assign(source=now["source"], place=now["place"]).loc[moved.index].astype({"place": int})
-    is_absent = ~is_shown & is_in(stored["source"], listing.read)
-    is_spare = is_absent & stored["fact"].isin(shown["fact"])  # a repeat, of which a copy remains
-    spares = stored[is_spare & stored["was_shown"]].assign(presence=ROLLED_OUT)
-    ledger.store.upsert(feed.table, pd.concat([moved.assign(presence=PRESENT), spares])[columns])
+    newest = shown.groupby(["fact", "repeat"])[["source", "origin", "place", "gap"]].transform("last")
+    distinct = shown.assign(**newest).drop_duplicates(["fact", "repeat"])
+    now = (
+        stored[["fact", "repeat"]].merge(distinct, how="left").set_index(stored.index).dropna(subset="source")
+    )
+    still = stored.loc[now.index].assign(
+        source=now["source"], place=now["place"].astype(int), presence=PRESENT
+    )
+    moves = still[["source", "place", "presence"]] != stored.loc[now.index, ["source", "place", "presence"]]
+    absent = stored[is_in(stored["source"], listing.read)].drop(now.index, errors="ignore")
+    is_repeat = absent["fact"].isin(shown["fact"])
+    repeats = absent[is_repeat & absent["was_shown"]].assign(presence=ROLLED_OUT)
+    ledger.store.upsert(feed.table, pd.concat([still[moves.any(axis=1)], repeats])[columns])
 
     added = distinct[~_among(distinct, stored, ["fact", "repeat"])].copy()
     added["row_id"] = ledger.new_row_ids(len(added))
-    absent = stored[is_absent & ~is_spare & (stored["was_shown"] | stored["slot"].isin(added["slot"]))]
-    left = absent[:0]
+    absent = absent[~is_repeat & (absent["was_shown"] | absent["slot"].isin(added["slot"]))]
+    changed = [added, still[moves["source"]]]
     if len(absent):
         absent = absent.join(timeline(absent)).assign(is_unchanged=is_in(absent["source"], listing.unchanged))
         heirs = _heirs(absent, added, has_new_settings=ledger.has_new_settings)
-        superseded = absent.loc[heirs.index]
+        superseded, gone = (
+            absent.loc[heirs.index],
+            absent[absent["was_shown"] & ~absent.index.isin(heirs.index)],
+        )
         for name in feed.inherited:
             added.loc[heirs.to_numpy(), name] = superseded[name].array
         cause = superseded["is_unchanged"].map({True: REREAD, False: CORRECTED})
         ledger.retire(feed.table, superseded[columns], listing.section, cause)
 
-        gone = absent[absent["was_shown"]].drop(heirs.index, errors="ignore")
-        before = stored[stored["was_shown"]]
+        before = stored[stored["presence"] == PRESENT]
+        remaining = before.drop(absent.index, errors="ignore")
         evidence = gone[["source", "is_unchanged"]].assign(
             wafer=gone[wafer],
-            wafers=gone["source"].map(before.groupby("source")[wafer].nunique()).astype(int),
-            is_spanned=is_deleted(gone) if is_deleted else _is_spanned(gone, before, shown, timeline),
+            wafers=gone["origin"].map(before.groupby("origin")[wafer].nunique()).astype(int),
+            is_spanned=is_deleted(gone) if is_deleted else _is_spanned(gone, remaining, shown, timeline),
         )
-        left = pd.concat(
-            [superseded, gone[settle_absent(ledger, feed.table, listing.section, gone[columns], evidence)]]
-        )
+        changed += [
+            superseded,
+            gone[settle_absent(ledger, feed.table, listing.section, gone[columns], evidence)],
+        ]
     ledger.store.upsert(feed.table, added.assign(presence=PRESENT)[columns])
-    return pd.concat(
-        [added, left, moved[has_moved[moved.index] & (now["source"] != stored["source"])[moved.index]]]
-    )
+    return pd.concat(changed)
 
 
 def _fingerprinted(rows: pd.DataFrame, feed: Feed) -> pd.DataFrame:
@@ -104,7 +108,8 @@ def _fingerprinted(rows: pd.DataFrame, feed: Feed) -> pd.DataFrame:
         "result": (*feed.strand, *feed.times, *feed.values),
         "number": (*feed.strand, *feed.values),
     }
-    rows = rows.reset_index(drop=True)
+    rows = rows.assign(origin=origins(rows["source"])).reset_index(drop=True)
+    rows["is_part"] = rows["origin"] != rows["source"]
     hashes = {name: pd.util.hash_pandas_object(rows[list(of)], index=False) for name, of in parts.items()}
     return rows.assign(**hashes, stated_at=rows[list(feed.times)].max(axis=1))
 
@@ -129,7 +134,7 @@ def _heirs(absent: pd.DataFrame, added: pd.DataFrame, *, has_new_settings: bool)
     was_shown, is_timed = absent["was_shown"], absent["stated_at"].notna()
     is_placed, is_of_last_pass = was_shown & (absent["anchors"] > 0), was_shown & ~absent["may_be_later"]
     signs = [
-        (["slot"], is_timed),  # another value for the same wafer and time
+        (["slot"], is_timed | (was_shown & absent["is_part"])),  # another value for the same wafer and time
         (["subject", "gap"], is_placed),  # another value or time, in the same place
         (["result", "gap"], is_placed),  # another id, in the same place
         (["result", "place"], was_shown & (is_timed | absent["at"].isna())),
@@ -142,25 +147,28 @@ def _heirs(absent: pd.DataFrame, added: pd.DataFrame, *, has_new_settings: bool)
     heirs = pd.Series(dtype=np.int64)
     for on, is_eligible in signs:
         old, new = (
-            rows[["source", *on]].assign(row=rows.index, turn=rows.groupby(["source", *on]).cumcount())
+            rows[["origin", *on]].assign(row=rows.index, turn=rows.groupby(["origin", *on]).cumcount())
             for rows in (absent[is_eligible & ~absent.index.isin(heirs.index)], added.drop(heirs))
         )
-        pairs = old.merge(new, on=["source", *on, "turn"])
+        pairs = old.merge(new, on=["origin", *on, "turn"])
         heirs = pd.concat([heirs, pairs.set_index("row_x")["row_y"]])
     return heirs.rename_axis(None)
 
 
 def _is_spanned(
-    gone: pd.DataFrame, before: pd.DataFrame, shown: pd.DataFrame, timeline: Timeline
+    gone: pd.DataFrame, remaining: pd.DataFrame, shown: pd.DataFrame, timeline: Timeline
 ) -> pd.Series:
-    """Whether the file still reaches past each row on both sides, in its order and in time."""
-    anchors = before[before["is_anchor"] & is_in(before["source"], gone["source"])]
+    """Whether the file still reaches past each row on both sides, in its order and in time.
+
+    A table has no order, and is never cut short. It only has to have an older row.
+    """
+    anchors = remaining[
+        (remaining["is_anchor"] | remaining["is_part"]) & is_in(remaining["origin"], gone["origin"])
+    ]
     times = pd.concat(
-        [
-            anchors[["source"]].assign(at=timeline(anchors)["at"]),
-            shown[["source"]].assign(at=shown["stated_at"]),
-        ]
+        [timeline(anchors)["at"].set_axis(anchors["origin"]), shown.set_index("origin")["stated_at"]]
     )
-    span = times.groupby("source")["at"].agg(["min", "max"]).reindex(gone["source"]).set_index(gone.index)
+    span = times.groupby(level=0).agg(["min", "max"]).reindex(gone["origin"]).set_index(gone.index)
     is_within = gone["at"].isna() | gone["at"].between(span["min"], span["max"])
-    return is_within & (gone["gap"] > 0) & (gone["gap"] < gone["anchors"])
+    in_file = is_within & (gone["gap"] > 0) & (gone["gap"] < gone["anchors"])
+    return in_file.mask(gone["is_part"], gone["at"].isna() | (gone["at"] > span["min"]))

@@ -6,7 +6,8 @@ import pandas as pd
 
 from vm.config.sources import Source
 from vm.ingest.formats.columns import matches
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.schemas.inputs import PRESENT, ROLLED_OUT
 from vm.schemas.names import SEPARATOR
 from vm.schemas.table import LEFT_OUT, REREAD, Table

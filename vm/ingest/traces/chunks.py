@@ -14,7 +14,7 @@ import polars as pl
 from vm.errors import ConfigError
 from vm.ingest.faults import Diagnostics, UnfitError
 from vm.ingest.formats.conversion import converted
-from vm.ingest.ledger import Span
+from vm.ingest.listing import Span
 from vm.ingest.sources.files import File
 from vm.ingest.traces.samples import SensorFile, SensorFormat
 from vm.ingest.traces.summaries import summarise

@@ -6,7 +6,8 @@ Nothing here reads an input file. `Pieces` says which passes must be summarised 
 import pandas as pd
 
 from vm.ingest.faults import Entry
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.traces.summaries import TOO_LONG
 from vm.schemas.inputs import PRESENT, RUNS
 from vm.schemas.names import SEPARATOR
@@ -153,11 +154,13 @@ def _holders(listing: Listing, pieces: pd.DataFrame) -> pd.DataFrame:
     )
     there = [source for source in holders["source"].unique() if listing.can_reread(source)]
     is_read, is_there = is_in(holders["source"], listing.read), is_in(holders["source"], there)
-    old, new = (spans.reindex(holders["source"]).reset_index() for spans in (listing.seen, listing.spans))
+    old, new = (
+        spans.reindex(holders["source"]).reset_index() for spans in (listing.spans_before, listing.spans)
+    )
     is_same_span = (new["first_at"] == old["first_at"]) & (new["last_at"] == old["last_at"])
     is_at_an_end = ~((new["first_at"] < holders["started_at"]) & (holders["ended_at"] < new["last_at"]))
     is_cut = is_read & ~is_in(holders["source"], listing.unchanged) & is_at_an_end & ~is_same_span
-    is_lost = ~holders["is_new"] & (~is_there | is_cut | (holders["presence"] != PRESENT))
+    is_lost = ~holders["is_new"] & (~(is_there | is_read) | is_cut | (holders["presence"] != PRESENT))
     is_edge = holders["is_edge"].astype("boolean")  # null for a stored run
     return holders.assign(is_read=is_read, is_there=is_there, is_lost=is_lost, is_edge=is_edge)
 

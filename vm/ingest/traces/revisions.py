@@ -8,12 +8,13 @@ import pandas as pd
 
 from vm.config.sources import Inputs
 from vm.ingest.formats.columns import fold
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.record.absence import settle_absent
 from vm.ingest.record.settings import follow_settings, is_selected
 from vm.ingest.traces.samples import SensorFormat
 from vm.schemas.inputs import PRESENT, RUNS
-from vm.schemas.names import SEPARATOR, Feature
+from vm.schemas.names import PART, SEPARATOR, Feature
 from vm.schemas.table import CORRECTED, REREAD
 from vm.store.lookup import is_in
 
@@ -106,11 +107,18 @@ def _with_evidence(
     outline["is_shown"] = is_shown | outline["is_kept"]
     held = outline.assign(source=outline["sources"].str.split(SEPARATOR)).explode("source")
     held = held.join(listing.spans, on="source")
-    was_shown = held["presence"] == PRESENT
+    was_shown, is_part = held["presence"] == PRESENT, held["source"].str.contains(PART, regex=False)
     # A file with none of its earlier runs is another file under the same name.
     has_anchor = (held["is_shown"] & was_shown).groupby(held["source"]).transform("any")
-    is_spanned = has_anchor & (held["first_at"] < held["started_at"]) & (held["ended_at"] < held["last_at"])
-    held = held.assign(is_spanned=is_spanned, wafers=was_shown.groupby(held["source"]).transform("sum"))
+    is_spanned = (
+        (has_anchor | is_part)
+        & (held["first_at"] < held["started_at"])
+        & (held["ended_at"] < held["last_at"])
+    )
+    wafers = was_shown.groupby(held["source"]).transform("sum")
+    if is_part.any():
+        wafers = wafers.mask(is_part, ledger.store.read(RUNS, columns=list(RUNS.columns))["run_id"].nunique())
+    held = held.assign(is_spanned=is_spanned, wafers=wafers)
     held["is_unchanged"] = is_in(held["source"], listing.unchanged) & was_shown
     found = (
         held.sort_values("is_spanned")

@@ -7,7 +7,8 @@ import pandas as pd
 
 from vm.ingest.faults import Entry, UnfitError, some
 from vm.ingest.formats.columns import fold, hint, matches
-from vm.ingest.ledger import Ledger, Listing
+from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.ingest.sources.files import File
 from vm.ingest.traces import chunks
 from vm.ingest.traces.passes import OUTLINE, Pieces

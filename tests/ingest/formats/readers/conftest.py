@@ -4,7 +4,7 @@ import pytest
 from vm.config.sources import Capacity, Source
 from vm.ingest.faults import Diagnostics
 from vm.ingest.formats.readers import Dialect, open_table
-from vm.ingest.sources.files import find_files
+from vm.ingest.sources import find_files
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ class ParquetReader(Reader):
     def _open(self, expected: set[str]) -> None:
         with self.file.open() as stream:
             start = stream.read(4)
-            stream.seek(max(self.file.size - 4, 0))
+            stream.seek(max(stream.size() - 4, 0))
             if not b"PAR1".startswith(start):
                 raise DamagedError("it is not a Parquet file")
-            if stream.read() != b"PAR1" or self.file.size < 12:
+            if stream.read() != b"PAR1" or stream.size() < 12:
                 raise UnfinishedError("the Parquet file is cut short")
             table = pq.ParquetFile(stream)
             schema, metadata = table.schema_arrow, table.metadata

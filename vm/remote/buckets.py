@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from vm.config import Address
 from vm.errors import ConfigError, ConflictError, OutageError, VmError, missing_extra
-from vm.store.secrets import redacted
+from vm.remote.secrets import redacted
 
 try:
     from obstore import exceptions
@@ -91,7 +91,7 @@ class Bucket:
         return nullcontext()
 
     def _key(self, name: str) -> str:
-        return (self.root / name).key.removesuffix("/")
+        return (self.root / name).key
 
     def _conflict(self, name: str) -> ConflictError:
         return ConflictError(f"{self.root / name} was replaced while this job ran. Run it again.")
@@ -116,14 +116,18 @@ class Bucket:
             raise OutageError(f"{place} cannot be reached. Check the AWS_* variables. {cause}") from None
 
 
+def endpoint() -> str | None:
+    """A server other than Amazon's, if the environment names one."""
+    return os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+
+
 @lru_cache(maxsize=16)
 def _connect(bucket: str, settings: tuple[tuple[str, str], ...]) -> S3Store:
     variables = dict(settings)
     has_credentials = any(name.startswith(_CREDENTIALS) for name in variables)
     if not has_credentials and variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
         raise ConfigError(f"s3://{bucket}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-    endpoint = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
-    config: Any = {"endpoint": endpoint} if endpoint else {}
+    config: Any = {"endpoint": url} if (url := endpoint()) else {}
     return S3Store(
         bucket,
         config=config,
