@@ -61,7 +61,7 @@ def main(pictures: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
         small = replayed(Path(scratch))
         (target,) = small.targets
-        large = replace(target, estimates=repeated(target.estimates), live=repeated(target.live))
+        large = replace(target, estimates=repeated(target.estimates), revisions=target.revisions[:0])
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         print("| Wafers | File | Until all charts are drawn |\n|---|---|---|")
         page = drawn(browser, small, Path(scratch, "small.html"))

@@ -5,6 +5,7 @@ import pytest
 from vm.estimate.changes import Change
 from vm.estimate.screening import screen
 from vm.estimate.trust import judge
+from vm.report.reasons import kinds_of, meaning_of
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 RUNS = np.arange(400)
@@ -24,7 +25,9 @@ def levels(rng):
 def judged(window_of):
     def run(levels, measured=RUNS[::6], **options):
         window = window_of(levels, measured=measured, **options)
-        return judge(window, screen(window, "t"), RUNS[: len(levels)], pd.Series(np.zeros(len(levels))), [])
+        rows = judge(window, screen(window, "t"), RUNS[: len(levels)], pd.Series(np.zeros(len(levels))), [])
+        assert all(meaning_of(kind) for reason in set(rows["reason"]) - {""} for kind in kinds_of(reason))
+        return rows
 
     return run
 

@@ -19,6 +19,7 @@ def fab_config(tmp_path_factory):
     fab = simulate(wafers=260, share=0.3)
     names = {"CMP1": "<img src=x>", "CMP2": "</script>%{x}", "R1": "<b>온도</b>", "R2": "&amp;"}
     summary = fab.summary.replace(names).rename(columns={"platen_speed_rpm": "<i>P[mTorr]</i>"})
+    summary.loc[250, "<i>P[mTorr]</i>"] *= 2
     fab = replace(fab, summary=summary, traces=summary, maintenance=fab.maintenance.replace(names))
     late = fab.metrology.assign(measured_at=fab.metrology["measured_at"] + timedelta(hours=12))
     path = replace(fab, metrology=late).write(tmp_path_factory.mktemp("fab"), layout="summary")
@@ -46,11 +47,16 @@ def browser():
 def open_page(browser, tmp_path_factory):
     """Open a page and wait for its charts. Its `faults` are its console messages, errors and requests."""
 
-    def open_page(html):
-        path = tmp_path_factory.mktemp("page") / "report.html"
-        path.write_text(html, encoding="utf-8")
+    def open_page(html, **device):
+        """`html` is a text, or the path of a file."""
+        path = html
+        if isinstance(html, str):
+            path = tmp_path_factory.mktemp("page") / "report.html"
+            path.write_text(html, encoding="utf-8")
         # A zone far from UTC shows any time that is read as local.
-        page = browser.new_page(viewport={"width": 1280, "height": 900}, timezone_id="Asia/Seoul")
+        page = browser.new_page(
+            **{"viewport": {"width": 1280, "height": 900}} | device, timezone_id="Asia/Seoul"
+        )
         page.set_default_timeout(120_000)  # for a busy machine
         page.faults = []
         page.on("console", lambda message: page.faults.append(message.text))

@@ -13,6 +13,7 @@ from vm.errors import VmError
 from vm.pipeline import jobs
 from vm.pipeline.export import estimates
 from vm.report.page import render, write_report
+from vm.report.reasons import meaning_of
 from vm.simulate import simulate
 
 TOOLS = {"<img src=x>", "</script>%{x}"}
@@ -62,7 +63,7 @@ def test_every_chart_is_drawn_offline_and_without_errors(page):
 
 def test_the_verdict_gives_the_replayed_errors(page, live):
     errors = [np.sqrt(np.mean((live[name] - live["measured"]) ** 2)) for name in ("estimate", "baseline")]
-    shown = page.locator(".verdict .bar b").all_inner_texts()
+    shown = page.locator(".verdict .bar b").all_inner_texts()[:2]
     assert [float(text) for text in shown] == pytest.approx(errors, abs=0.006)
     assert f"replayed from history, {len(live)} wafers" in page.inner_text(".evidence")
 
@@ -113,6 +114,71 @@ def test_idle_time_puts_the_wafers_at_their_times(page, latest):
     assert page.faults == []
 
 
+def test_the_first_screen_gives_fitness_then_the_baseline_then_what_to_do(page, live, contents):
+    spec, rmse = (
+        contents.config.specs["thickness_nm"],
+        np.sqrt(np.mean((live["estimate"] - live["measured"]) ** 2)),
+    )
+    assert f"{6 * rmse / (spec.upper - spec.lower):.0%} of the spec's width" in page.inner_text(".fitness")
+    tops = [
+        page.locator(part).evaluate("part => part.offsetTop")
+        for part in (".banner", ".fitness", ".versus", ".actions")
+    ]
+    assert tops == sorted(tops)
+    assert tops[-1] < 700
+    assert page.locator(".banner b").all_inner_texts() == ["Stale feed."]
+    links = page.locator(".actions a").evaluate_all("links => links.map(link => link.hash)")
+    assert "#risks-0" in links
+    assert all(page.locator(link).count() == 1 for link in links)
+
+
+def test_a_wafer_is_found_by_its_name_its_lot_or_a_link(page, latest, fab_config):
+    first = estimates(load_config(fab_config), first=True).set_index("wafer")
+    wafer = latest[latest["reason"].str.startswith("tool fault: <i>")].iloc[-1]
+    page.fill("#find", wafer["wafer"].lower())
+    text = page.inner_text("#found")
+    assert (
+        f"{wafer['estimate']:.2f} ({wafer['lower']:.2f} to {wafer['upper']:.2f}) trust {wafer['trust']}"
+        in text
+    )
+    assert all(fact in text for fact in (wafer["drivers"], wafer["tool"], meaning_of(wafer["reason"])))
+    assert f"{first['estimate'][wafer['wafer']]:.2f}" in page.locator("#found li").first.inner_text()
+    page.fill("#find", wafer["lot"])
+    in_lot = latest.loc[latest["lot"] == wafer["lot"], "wafer"]
+    assert set(page.locator("#found summary b").all_inner_texts()) == set(in_lot)
+    page.fill("#find", "<img src=y>")
+    assert page.inner_text("#found") == "No wafer or lot has that name"
+    link = page.locator(".risks a").first
+    link.click()
+    page.wait_for_selector("#found details[open]")
+    assert page.inner_text("#found summary b") == link.inner_text()
+    page.fill("#find", "")
+    assert page.faults == []
+
+
+def test_on_a_phone_nothing_is_cut_off_and_a_swipe_scrolls(contents, open_page):
+    page = open_page(render(contents), viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True)
+    rights = page.locator("td:visible").evaluate_all(
+        "cells => cells.map(c => c.getBoundingClientRect().right)"
+    )
+    assert max(*rights, page.evaluate("document.documentElement.scrollWidth")) <= 390
+    trend = page.locator("[data-chart=trend]").first
+    points = trend.locator(".scatterlayer .trace:has(.point)").first.locator(".point").all()
+    for point in points[:: len(points) // 6]:
+        hover_over(page, point)
+        label, chart = trend.locator(".hovertext").bounding_box(), trend.bounding_box()
+        assert chart["x"] - 1 <= label["x"] <= label["x"] + label["width"] <= chart["x"] + chart["width"] + 1
+
+    before, span = page.evaluate("scrollY"), trend.evaluate("chart => chart.layout.xaxis.range")
+    touch = page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 5]):
+        point = {"x": 200 + 5 * step, "y": chart["y"] + 150 - 20 * step}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function(f"() => scrollY > {before + 40}", timeout=20_000)
+    assert trend.evaluate("chart => chart.layout.xaxis.range") == span
+
+
 def test_a_long_trend_keeps_its_excursions_and_zooms_to_every_wafer(contents, open_page):
     target = contents.targets[0]
     rows = pd.concat([target.estimates] * 40, ignore_index=True).assign(tool="one")
@@ -127,6 +193,7 @@ def test_a_long_trend_keeps_its_excursions_and_zooms_to_every_wafer(contents, op
     assert (max(drawn(trend, "estimate")), min(drawn(trend, "measured"))) == (600, 400)
     assert drawn(trend, "maintenance", "x") == [4999.5]
 
+    trend.scroll_into_view_if_needed()
     box = trend.locator(".nsewdrag").first.bounding_box()
     page.mouse.move(box["x"] + 0.47 * box["width"], box["y"] + 50)
     page.mouse.down()
@@ -151,7 +218,7 @@ def test_further_targets_and_tools_are_drawn_when_asked_for(contents, open_page)
     page = open_page(render(replace(contents, targets=[empty, second])))
     assert (page.locator(".verdict").count(), page.locator(".point").count()) == (2, 0)
     page.get_by_role("button", name="<a>%{y}").click()
-    page.locator("summary").click()
+    page.locator(".target summary").click()
     assert page.locator("details .ytitle").text_content() == "<a>%{y}"
     page.wait_for_selector("[data-chart=biases] .point")
     assert "these are held-out errors" in page.inner_text(".target:visible")
@@ -168,7 +235,7 @@ def test_a_fab_without_a_model_or_a_tool_column(tmp_path, open_page, measurement
     jobs.run(config)
     write_report(config, tmp_path / "out" / "page.html")
     page = open_page((tmp_path / "out" / "page.html").read_text(encoding="utf-8"))
-    assert page.inner_text(".verdict h2") == "No model yet"
+    assert page.inner_text(".versus b") == "No model yet."
     assert page.locator(".tile b").first.inner_text() == estimated
     assert page.locator(".untrusted tbody tr").count() == 30 - measurements
     assert "no risks are known yet" in page.inner_text(".tiles")

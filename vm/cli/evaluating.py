@@ -30,18 +30,19 @@ _FORMATS = {
 def evaluate(
     config: ConfigPath,
     methods: Annotated[str, typer.Option(help="Challengers to rank too: all, or names with commas.")] = "",
-    out: Annotated[Path | None, typer.Option(help="Write all scores to a .parquet or .csv file.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="The PNG; by default beside --out or the config.")] = None,
+    out: Annotated[str | None, typer.Option(help="Write all scores to a .parquet or .csv file.")] = None,
+    plot: Annotated[str | None, typer.Option(help="The PNG; by default beside --out or the config.")] = None,
     every: Annotated[str | None, typer.Option(help="The time between forward cut-offs.")] = None,
 ) -> None:
     """Compare methods on hidden measurements, and show how little may be measured."""
     from vm import evaluation
     from vm.config import load_config
-    from vm.pipeline.export import check_destination, check_table_destination, write_table
-    from vm.report.share_image import write_share_image
+    from vm.pipeline.destinations import check_destination, write_file
+    from vm.pipeline.export import check_table_destination, write_table
+    from vm.report.share_image import share_png
 
     job, terminal = load_config(config), console()
-    plot = plot or (out or config).with_name(f"{(out or config).stem}-shares.png")
+    plot = plot or f"{str(out or config).removesuffix(Path(out or config).suffix)}-shares.png"
     check_destination(plot, job)
     if out:
         check_table_destination(out, job)
@@ -67,7 +68,7 @@ def evaluate(
         _print_diagnosis(diagnosis)
     for target, count in found.skipped.items():
         terminal.print(f"{target}: {count} measurements are too few to hide any.", style="yellow")
-    write_share_image({target: found.curve(target) for target in found.diagnoses}, plot)
+    write_file(share_png({target: found.curve(target) for target in found.diagnoses}), plot, job)
     if out:
         write_table(found.scores, out, job)
     terminal.print(f"Wrote {plot}" + (f" and {out}" if out else ""))
@@ -79,9 +80,10 @@ def _print_protocol(rows: pd.DataFrame, ablation: tuple[str, ...]) -> None:
         out.print("  Too few measurements had arrived to score any.\n")
         return
     overall = rows[rows["tool"] == "all"].set_index("method", drop=False).sort_values("mse")
-    ours, mse = overall.loc["vm"], overall["mse"]
+    product, mse = overall.loc["vm"], overall["mse"]
     out.print(
-        f"  Verdict: {ours['verdict']}. Gain over the baseline on {ours['count']:,} wafers: {_gain(ours)}."
+        f"  Verdict: {product['verdict']}. "
+        f"Gain over the baseline on {product['count']:,} wafers: {_gain(product)}."
     )
     out.print(
         "  Ablation, MSE: " + ", ".join(f"{'both' if n == 'vm' else n} {mse[n]:.4g}" for n in ablation) + "."

@@ -5,19 +5,29 @@ from typing import Annotated
 
 import typer
 
-from vm.cli.terminal import ConfigPath, console
+from vm.cli.terminal import console, progress
 
 
 def report(
-    config: ConfigPath,
+    configs: Annotated[
+        list[Path], typer.Argument(metavar="CONFIG...", help="The process steps' TOML files.")
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default report.html, beside the config.")
+        str | None,
+        typer.Option(metavar="FILE", help="By default report.html beside the config, or overview.html here."),
     ] = None,
 ) -> None:
-    """Write one self-contained HTML page: the verdict, trends, errors and wafers to look at."""
+    """Write a step's HTML page; or for several steps, an overview that links to each one's page."""
     from vm.config import load_config
     from vm.report.page import write_report
+    from vm.report.site import write_overview
 
-    path = out or config.with_name("report.html")
-    write_report(load_config(config), path)
-    console().print(f"Wrote {path}")
+    if len(configs) == 1:
+        write_report(load_config(configs[0]), out := out or str(configs[0].with_name("report.html")))
+    else:
+        with progress() as update:
+            rows = write_overview(configs, out := out or "overview.html", update)
+        for row in rows:
+            if row.error:
+                console().print(f"{row.step} could not be read: {row.error}", style="yellow")
+    console().print(f"Wrote {out}")

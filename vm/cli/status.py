@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from vm.cli.terminal import ConfigPath, console, print_table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from vm.report.overview import Row
     from vm.results.status import Status
 
 
@@ -21,28 +23,46 @@ def status(
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures and alerts as JSON.")] = False,
 ) -> None:
-    """Show freshness, counts, the error to expect, blind spots, alerts and the wafers to measure next."""
+    """Show freshness, the error to expect, alerts and wafers to measure; of several steps, an overview."""
     import json
 
     import pandas as pd
 
     from vm.config import load_config
+    from vm.errors import VmError
+    from vm.report import overview
     from vm.results.estimates import open_store
     from vm.results.status import read_status
 
-    steps = [read_status(job, open_store(job), pd.Timestamp.now("UTC")) for job in map(load_config, configs)]
+    now, rows, figures = pd.Timestamp.now("UTC"), [], []
+    for path in configs:
+        name = str(path)
+        try:
+            config = load_config(path)
+            name = config.name
+            found = read_status(config, open_store(config), now)
+        except (VmError, OSError) as error:
+            if len(configs) == 1:
+                raise
+            rows.append(overview.broken_row(name, error))
+            figures.append(
+                {"name": name, "targets": {}, "alerts": [{"kind": "broken", "message": str(error)}]}
+            )
+        else:
+            rows += overview.rows_of(config, found, now)
+            figures.append(found.as_dict())
     if as_json:
-        found = [step.as_dict() for step in steps]
-        typer.echo(json.dumps(found if len(found) > 1 else found[0], indent=2, allow_nan=False))
+        typer.echo(json.dumps(figures if len(configs) > 1 else figures[0], indent=2, allow_nan=False))
+    elif len(configs) > 1:
+        _print_overview(overview.worst_first(rows))
     else:
-        for step in steps:
-            _print_status(step)
+        _print_status(found)
 
 
 def measure_next(
     config: ConfigPath,
     budget: Annotated[int | None, typer.Option("--budget", "-n", min=1, help="How many wafers.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Also write them to a .parquet or .csv file.")] = None,
+    out: Annotated[str | None, typer.Option(help="Also write them to a .parquet or .csv file.")] = None,
 ) -> None:
     """List the wafers that are most worth measuring."""
     from vm.config import load_config
@@ -61,6 +81,32 @@ def measure_next(
         write_table(with_user_columns(job, picks, ["rank", "target", "processed_at", "why"]), out, job)
 
 
+def _print_overview(rows: list[Row]) -> None:
+    def cells(row: Row) -> list[str]:
+        alerts = ", ".join(dict.fromkeys(alert.kind for alert in row.alerts))
+        shares = (row.fitness.of_tolerance, row.fitness.of_process, row.coverage)
+        return [
+            *(row.step, row.target, "broken" if row.error else alerts, row.age_in_words),
+            *("" if row.at_risk is None else f"{row.at_risk:,}", "" if row.error else row.fitness.grade),
+            *("" if isnan(share) else f"{share:.0%}" for share in shares),
+        ]
+
+    header = [
+        "Step",
+        "Target",
+        "Alerts",
+        "Newest run",
+        "At risk",
+        "Fit for use",
+        "Error/tolerance",
+        "Error/variation",
+    ]
+    print_table([*header, "Coverage"], map(cells, rows))
+    for row in rows:
+        if row.error:
+            console().print(f"{row.step}: {row.error}", style="yellow")
+
+
 def _print_status(found: Status) -> None:
     from vm.report import sentences
 
@@ -75,6 +121,8 @@ def _print_status(found: Status) -> None:
     out.print(f"  quarantine entries: {len(found.quarantine):,}")
     for comparison in found.comparisons:
         out.print(comparison.target, style="bold")
+        fitness = found.fitness[comparison.target]
+        out.print(f"  Fit for use: {fitness.grade}. {sentences.fitness(fitness)}")
         for line in sentences.verdict(comparison):
             out.print(f"  {line}")
         if routine := found.routine.get(comparison.target):
@@ -82,7 +130,7 @@ def _print_status(found: Status) -> None:
             out.print(f"  {picks}: {sentences.figures(routine)}.")
     out.print("Alerts" if found.alerts else "No alerts", style="bold")
     for alert in found.alerts:
-        out.print(f"  {alert.kind}: {alert.message}", style="yellow")
+        out.print(f"  {alert.kind}: {alert.message}", style="yellow" if alert.is_condition else None)
     if len(found.picks):
         out.print("Measure next", style="bold")
         _print_picks(found.picks)

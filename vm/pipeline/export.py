@@ -1,6 +1,7 @@
 """Tables as users get them: their own key columns back, in Parquet or CSV."""
 
 from datetime import datetime
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
 
-__all__ = ["check_destination", "estimates", "write_table"]
+__all__ = ["estimates", "write_table"]
 
 _COLUMNS = [
     *("target", "processed_at", "measured", "estimate", "baseline", "lower", "upper", "out_of_spec"),
@@ -34,23 +35,31 @@ def with_run_ids(config: Config, *, first: bool, since: datetime | str | None) -
         changed_at = rows["known_at"] if first else rows["revised_at"].fillna(rows["known_at"])
         rows = rows[changed_at > moment(since, config)]
     identity = ["run_id", "key", "started_at"]
-    runs = pd.concat([store.read(RUNS, columns=identity), rows[identity]]).drop_duplicates("run_id")
+    runs = pd.concat([store.read(RUNS, columns=[*identity, "lot"]), rows[identity]]).drop_duplicates("run_id")
+    rows["lot"] = rows["run_id"].map(runs.set_index("run_id")["lot"])
     passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
     rows = rows.assign(**{"pass": rows["run_id"].map(passes)})
     return with_user_columns(config, rows, _COLUMNS).set_index(rows["run_id"])
 
 
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Put the key, pass, tool and context first, under the names that they have in the user's files."""
+    """Put the key, pass, tool and context first and the lot last, under their names in the user's files."""
     sensors = config.sensors
     labels = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
     if sensors.tool:
         labels.setdefault(sensors.tool, all_shown(rows["tool"]))
     for name, values in _split(rows["context"], sensors.context).items() if "context" in rows else ():
         labels.setdefault(name, values)
-    # A user's column that is called like one of the export's gives way.
-    renamed = {f"{name}_" if name in columns else name: values for name, values in labels.items()}
-    return pd.concat([pd.DataFrame(renamed), rows[columns]], axis=1)
+    has_lot = sensors.lot and sensors.lot not in labels and "lot" in rows
+    lot = {sensors.lot: rows["lot"]} if has_lot else {}
+
+    def renamed(found: dict[Any, pd.Series]) -> pd.DataFrame:
+        """A user's column that is called like one of the export's gives way."""
+        return pd.DataFrame(
+            {f"{name}_" if name in columns else name: values for name, values in found.items()}
+        )
+
+    return pd.concat([renamed(labels), rows[columns], *([renamed(lot)] if lot else [])], axis=1)
 
 
 def write_table(rows: pd.DataFrame, path: Place, config: Config) -> None:

@@ -3,9 +3,11 @@
 import pandas as pd
 
 from vm.config import Limits
+from vm.report.reasons import kinds_of
+from vm.results.status import has_tool_fault
 from vm.schemas.results import AT_RISK
 
-__all__ = ["AT_RISK", "reason_counts", "spec_risks", "untrusted"]
+__all__ = ["AT_RISK", "reason_counts", "spec_risks", "tool_faults", "untrusted"]
 
 
 def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
@@ -24,5 +26,10 @@ def untrusted(estimates: pd.DataFrame) -> pd.DataFrame:
 
 def reason_counts(estimates: pd.DataFrame) -> pd.Series:
     """How many estimates have each kind of reason, whichever sensors and counts it names."""
-    reasons = estimates.loc[estimates["trust"] != "ok", "reason"].str.split("; ").explode().astype("str")
-    return reasons.str.replace(r": .*| \(\d[^)]*\)", "", regex=True).value_counts()
+    reasons = estimates.loc[estimates["trust"] != "ok", "reason"]
+    return reasons.map(kinds_of).explode().value_counts()
+
+
+def tool_faults(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Wafers whose sensors show one, whatever their trust; newest first."""
+    return estimates[has_tool_fault(estimates)].iloc[::-1]

@@ -1,8 +1,5 @@
 """The numbers behind the charts, as the page's scripts take them."""
 
-import base64
-import gzip
-import json
 from math import floor, isfinite, log10
 from typing import Any
 
@@ -13,16 +10,14 @@ from vm.report.contents import Contents, Target
 from vm.schemas.names import all_shown, shown
 from vm.schemas.results import change_in_words
 
-__all__ = ["decimals_of", "packed_charts", "tools_of"]
+__all__ = ["charts_of", "decimals_of", "tools_of"]
 
 _WAFER = ["key", "processed_at", "estimate", "measured"]
-_TREND = [*_WAFER, "context", "lower", "upper", "out_of_spec", "trust", "reason", "drivers"]
+_TREND = [*_WAFER, "number", "lot", "context", "lower", "upper", "out_of_spec", "trust", "reason", "drivers"]
 
 
-def packed_charts(contents: Contents) -> str:
-    """JSON, gzipped and in base64: a third of the size, and no text of a user's can end its element."""
-    text = json.dumps([_charts(contents, target) for target in contents.targets], allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
+def charts_of(contents: Contents) -> list[dict[str, Any]]:
+    return [_charts(contents, target) for target in contents.targets]
 
 
 def tools_of(target: Target) -> pd.DataFrame:
@@ -42,6 +37,8 @@ def decimals_of(target: Target) -> int:
 def _charts(contents: Contents, target: Target) -> dict[str, Any]:
     spec, decimals = contents.config.specs.get(target.name), decimals_of(target)
     rows, evidence, changes = target.estimates, target.comparison.evidence, contents.changes
+    rows = rows.assign(number=range(len(rows)))  # by which a revision names its run
+    revisions = target.revisions.merge(rows[["run_id", "number"]]).sort_values("told_at", kind="stable")
     changes = changes[(changes["kind"] != "shift") | (changes["subject"] == target.name)]
     changes = changes.sort_values("happened_at")
     changes["words"] = list(map(change_in_words, changes["kind"], changes["subject"]))
@@ -52,8 +49,12 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
         "coverage": contents.config.model.coverage,
         "limits": {side: limit for side, limit in spec or () if isfinite(limit)},
         "contexts": [shown(context) for context in rows["context"].value_counts().index],
+        "revisions": _columns(
+            revisions[["number", "told_at", "estimate", "lower", "upper", "cause"]], decimals
+        ),
         "tools": [
             {
+                "name": shown(tool),
                 "wafers": _columns(by_tool[tool][_TREND], max(decimals, 2)),
                 "changes": _columns(changes.loc[changes["tool"] == tool, ["kind", "words", "happened_at"]]),
             }

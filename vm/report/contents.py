@@ -5,18 +5,25 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config import Config
+from vm.history.series import LIVE
 from vm.results.comparison import Comparison
 from vm.results.estimates import open_store, read_estimates
 from vm.results.status import Status, read_status
-from vm.schemas.results import CHANGES
+from vm.schemas.inputs import RUNS
+from vm.schemas.results import CHANGES, REVISIONS
+from vm.store import Store
+from vm.store.lookup import is_in
 
 __all__ = ["Contents", "Target", "read_contents"]
+
+_MOST_REVISED = 5000  # runs; `vm explain` has the revisions of older ones
 
 
 @dataclass(frozen=True)
 class Target:
     comparison: Comparison
-    estimates: pd.DataFrame  # the latest of each run, in process order
+    estimates: pd.DataFrame  # the latest of each run, in process order, with its `lot`
+    revisions: pd.DataFrame  # of the newest runs: each estimate on record, `told_at` some time for a `cause`
 
     @property
     def name(self) -> str:
@@ -35,8 +42,28 @@ class Contents:
 def read_contents(config: Config, now: pd.Timestamp) -> Contents:
     store = open_store(config)
     status = read_status(config, store, now)
-    latest = read_estimates(store)
+    lots = store.read(RUNS, columns=list(RUNS.columns)).drop_duplicates("run_id", keep="last")[
+        ["run_id", "lot"]
+    ]
+    latest = read_estimates(store).merge(lots, how="left").fillna({"lot": ""})
+    revisions = _revisions(store, latest.drop_duplicates("run_id").tail(_MOST_REVISED), latest)
     targets = [
-        Target(compared, latest[latest["target"] == compared.target]) for compared in status.comparisons
+        Target(compared, *(rows[rows["target"] == compared.target] for rows in (latest, revisions)))
+        for compared in status.comparisons
     ]
     return Contents(config, now, status, store.read(CHANGES, series=status.series.name), targets)
+
+
+def _revisions(store: Store, runs: pd.DataFrame, latest: pd.DataFrame) -> pd.DataFrame:
+    """From the first estimate to the latest. A replay's stands in where the fab was never told one."""
+    since = runs["started_at"].min() if len(runs) else None
+    told = pd.concat(
+        [store.read(REVISIONS, series=LIVE, since=since), latest[is_in(latest["run_id"], runs["run_id"])]]
+    )
+    first = read_estimates(store, first=True, since=since)
+    is_live = first["origin"] == "live"
+    first = first.assign(cause=is_live.map({True: "first told", False: "first estimate of a replay"}))
+    first = first[is_live | ~is_in(first["run_id"], told.loc[told["origin"] == "live", "run_id"])]
+    rows = pd.concat([first, told.assign(cause=("because " + told["cause"]).where(told["cause"] != "", ""))])
+    rows["told_at"] = rows["revised_at"].fillna(rows["known_at"])
+    return rows.drop_duplicates(["run_id", "target", "told_at", "estimate"])

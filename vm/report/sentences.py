@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vm.pipeline.jobs import Outcome
     from vm.results.comparison import Comparison
     from vm.results.evidence import Evidence, Gain
+    from vm.results.fitness import Fitness
 
 _KINDS = {"live": "Live", "replayed": "Live, replayed from history", "held-out": "Held out"}
 _MOST_BLIND_SPOTS = 5
@@ -57,6 +58,17 @@ def verdict(comparison: Comparison) -> list[str]:
         blend = ", ".join(f"{part} {weight:.0%}" for part, weight in comparison.weights.items())
         lines.append(f"Blend: {blend}. Pseudo-labels: {comparison.model['pseudo_labels']:,}.")
     return lines
+
+
+def fitness(found: Fitness) -> str:
+    """The error against the spec's width, and against the process's variation."""
+    if isnan(found.of_process):
+        return "To tell, it takes a model, and ten measurements that vary and that speak for most wafers."
+    process = f"The typical error is {found.of_process:.0%} of the process's own standard deviation."
+    if isnan(found.of_tolerance):
+        return process
+    spec = f"Six times the typical error is {found.of_tolerance:.0%} of the spec's width"
+    return f"{spec}; gauge studies accept 30%. {process}"
 
 
 def label(evidence: Evidence) -> str:

@@ -1,6 +1,6 @@
 """The error against the share of wafers measured, as a PNG."""
 
-from pathlib import Path
+from io import BytesIO
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator
 _STYLES = {"vm": ("#1f5fbf", "o-"), "baseline": ("#d9822b", "s--"), "xgboost": ("#777777", "^:")}
 
 
-def write_share_image(curves: dict[str, pd.DataFrame], path: Path) -> None:
+def share_png(curves: dict[str, pd.DataFrame]) -> bytes:
     """One panel for each target's curve, which has a row per share and a column per method."""
     figure = Figure(figsize=(7, 4 * len(curves)), layout="constrained")
     for axes, (target, curve) in zip(
@@ -27,4 +27,5 @@ def write_share_image(curves: dict[str, pd.DataFrame], path: Path) -> None:
         axes.minorticks_off()
         axes.grid(alpha=0.3)
         axes.legend()
-    figure.savefig(path, dpi=110, format="png")
+    figure.savefig(image := BytesIO(), dpi=110, format="png")
+    return image.getvalue()

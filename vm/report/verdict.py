@@ -1,11 +1,13 @@
-"""The comparison with the baseline, for a reader who has ten seconds."""
+"""Whether the estimates are fit for use and beat the baseline, for a reader who has ten seconds."""
 
 from dataclasses import dataclass
+from math import isnan
 
 from vm.report import sentences
 from vm.results.comparison import Comparison
+from vm.results.fitness import Fitness
 
-__all__ = ["Verdict", "verdict_of"]
+__all__ = ["Verdict", "fitness_verdict", "verdict_of"]
 
 _HEADLINES = {
     "helps": ("good", "Better than the baseline"),
@@ -13,13 +15,27 @@ _HEADLINES = {
     "no clear difference": ("plain", "No clear difference from the baseline"),
     "too early to tell": ("plain", "Too early to tell"),
 }
+_FITNESS = {
+    "fit for the spec": ("good", "Good enough to judge wafers against the spec"),
+    "follows the process": ("good", "Good enough to follow the process"),
+    "rough": ("warn", "Only a rough guide"),
+    "no better than the average": ("bad", "Hardly better than the average"),
+    "unknown": ("plain", "Not yet known to be good enough"),
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    tone: str  # good, bad or plain
+    tone: str  # good, warn, bad or plain
     headline: str
     finding: str
+
+
+def fitness_verdict(fitness: Fitness) -> Verdict:
+    tone, headline = _FITNESS[fitness.grade]
+    if fitness.grade == "follows the process" and not isnan(fitness.tolerance):
+        headline += ", but not to pass wafers near a limit"
+    return Verdict(tone, headline, sentences.fitness(fitness))
 
 
 def verdict_of(comparison: Comparison) -> Verdict:

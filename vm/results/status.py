@@ -13,44 +13,68 @@ from vm.results.alerts import RECENT, Alert, change_alert
 from vm.results.comparison import Comparison, comparisons, newest_window
 from vm.results.estimates import accepted_measurements, current_series, read_estimates, verdicts
 from vm.results.evidence import Evidence
+from vm.results.fitness import Fitness
 from vm.results.quarantine import read_quarantine
 from vm.schemas.inputs import RUNS
 from vm.schemas.results import CHANGES, PICKS
 from vm.store import Store
 from vm.store.lookup import is_in
 
-__all__ = ["Status", "measure_next", "read_status"]
+__all__ = ["Status", "has_tool_fault", "measure_next", "read_status"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Status:
     name: str
     series: Series
     newest_run_at: pd.Timestamp | None
     runs: int
     measured: int
-    recent_trust: dict[str, int]  # estimates of the last seven days of runs
-    recent_faults: int  # of those runs, the ones whose sensors show a tool fault
+    recent: pd.DataFrame  # the latest estimates of the last seven days of runs
     quarantine: pd.DataFrame
     comparisons: list[Comparison]
+    fitness: dict[str, Fitness]  # by target
     routine: dict[str, Evidence]  # by target: the live estimates of the routine picks that were measured
     alerts: list[Alert]
     picks: pd.DataFrame
+
+    def __repr__(self) -> str:
+        lines = [f"<Status of {self.name}: {self.runs:,} runs, {self.measured:,} measured"]
+        for comparison in self.comparisons:
+            found = comparison.evidence
+            error = f"RMSE {found.rmse:.4g} ({found.kind}, {found.count:,} wafers), " if found else ""
+            lines.append(f"  {comparison.target}: {error}{comparison.verdict}")
+        return "\n".join([*lines, f"  alerts: {', '.join(alert.kind for alert in self.alerts) or 'none'}>"])
+
+    @property
+    def conditions(self) -> list[Alert]:
+        """The alerts that ask for action, as against changes that are routine."""
+        return [alert for alert in self.alerts if alert.is_condition]
+
+    @property
+    def recent_trust(self) -> dict[str, int]:
+        return dict(self.recent["trust"].value_counts().to_dict())
+
+    @property
+    def recent_faults(self) -> int:
+        """How many of the recent runs have a tool fault."""
+        return int(self.recent.loc[has_tool_fault(self.recent), "run_id"].nunique())
 
     def as_dict(self) -> dict[str, Any]:
         """What `vm status --json` prints."""
         return {
             "name": self.name,
-            "targets": {comparison.target: _figures(comparison) for comparison in self.comparisons},
+            "targets": {
+                comparison.target: _figures(comparison, self.fitness[comparison.target])
+                for comparison in self.comparisons
+            },
             "alerts": [{"kind": alert.kind, "message": alert.message} for alert in self.alerts],
         }
 
 
 def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
     series = current_series(store)
-    runs = store.read(RUNS, columns=["run_id", "ended_at", "ingested_at"]).drop_duplicates(
-        "run_id", keep="last"
-    )
+    runs = store.read(RUNS, columns=list(RUNS.columns)).drop_duplicates("run_id", keep="last")
     past = runs.loc[runs["ended_at"] <= now, "ended_at"]  # a run with a wrong date is no sign of life
     newest = past.max() if len(past) else None
     since = newest and min(newest, series.reached or newest) - RECENT
@@ -69,10 +93,10 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
         newest_run_at=newest,
         runs=len(runs),
         measured=accepted_measurements(store)["run_id"].nunique(),
-        recent_trust=recent["trust"].value_counts().to_dict(),
-        recent_faults=recent.loc[recent["reason"].str.contains("tool fault: "), "run_id"].nunique(),
+        recent=recent,
         quarantine=quarantine,
         comparisons=compared,
+        fitness={comparison.target: Fitness.of(comparison, config) for comparison in compared},
         routine=_routine_evidence(store, series, compared),
         alerts=[
             *alerts.stale_feed(config, newest, now),
@@ -97,6 +121,10 @@ def measure_next(config: Config, store: Store, budget: int | None = None) -> pd.
     return picks.assign(rank=range(1, len(picks) + 1)).reset_index(drop=True)
 
 
+def has_tool_fault(estimates: pd.DataFrame) -> pd.Series:
+    return estimates["reason"].str.contains("tool fault: ", regex=False)
+
+
 def _routine_evidence(store: Store, series: Series, compared: list[Comparison]) -> dict[str, Evidence]:
     picks = store.read(PICKS, series=series.name, columns=["run_id", "why"]).query("why == 'routine'")
     live = {comparison.target: comparison.live.rows for comparison in compared if comparison.live}
@@ -104,7 +132,7 @@ def _routine_evidence(store: Store, series: Series, compared: list[Comparison]) 
     return {target: Evidence("live", rows) for target, rows in routine.items() if len(rows)}
 
 
-def _figures(comparison: Comparison) -> dict[str, Any]:
+def _figures(comparison: Comparison, fitness: Fitness) -> dict[str, Any]:
     """What is unknown is None."""
     evidence = comparison.evidence
     return {
@@ -116,6 +144,9 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
         "first_at": evidence and evidence.first_at.isoformat(),
         "last_at": evidence and evidence.last_at.isoformat(),
         "verdict": comparison.verdict,
+        "fitness": fitness.grade,
+        "error_to_tolerance": None if isnan(fitness.of_tolerance) else fitness.of_tolerance,
+        "error_to_variation": None if isnan(fitness.of_process) else fitness.of_process,
         "blind_spots": [
             {"wafers": spot.wafers, "runs": int(spot.is_within.sum())} for spot in comparison.blind_spots
         ],

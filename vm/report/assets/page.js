@@ -1,15 +1,9 @@
 // Unpack the data, and draw each chart when it is first shown.
 
 const DRAW = { trend: drawTrend, pairs: drawPairs, periods: drawPeriods, biases: drawBiases };
-const all = (selector) => [...document.querySelectorAll(selector)];
 
-function unpack() {
-  const text = atob(document.getElementById("charts").textContent), bytes = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
-unpack().then((targets) => {
+unpack().then((data) => {
+  const { targets } = data;
   const targetOf = (element) => targets[element.closest("[data-target]").dataset.target];
 
   async function drawShown() {
@@ -24,12 +18,14 @@ unpack().then((targets) => {
     document.body.ariaBusy = "false";
   }
 
-  const buttons = all("nav button");
-  buttons.forEach((button, chosen) => button.addEventListener("click", () => {
-    for (const other of buttons) other.ariaPressed = String(other === button);
-    for (const part of all("[data-target]")) part.hidden = Number(part.dataset.target) !== chosen;
-    drawShown();
-  }));
+  for (const control of all("[data-shows]")) {
+    control.addEventListener("click", () => {
+      const chosen = control.dataset.shows;
+      for (const button of all("nav button")) button.ariaPressed = String(button.dataset.shows === chosen);
+      for (const part of all("[data-target]")) part.hidden = part.dataset.target !== chosen;
+      drawShown();
+    });
+  }
   for (const box of all(".order input")) {
     box.addEventListener("change", () => {
       for (const element of box.closest("section").querySelectorAll(".chart")) Plotly.purge(element);
@@ -38,5 +34,6 @@ unpack().then((targets) => {
   }
   for (const details of all("details")) details.addEventListener("toggle", drawShown);
   for (const legend of all(".contexts")) listContexts(legend, targetOf(legend));
+  offerWaferSearch(data);
   drawShown();
 });

@@ -1,23 +1,29 @@
 // What all charts share.
-"use strict";
 
 const INK = "#1b2733", SOFT = "#5a6877", GREY = "#9aa6b2", RULE = "#e9edf1", RED = "#c0322b", AMBER = "#d97a00";
 // One for each of the commonest contexts; the last is for all the others. Red and amber mean trouble.
 const COLOURS = ["#2a6fbb", "#1a9c84", "#8b5fc7", "#8a7a2a", "#c261a0", "#7d8b99"];
 const LOW_TRUST = { symbol: "circle-open", size: 7, color: AMBER, line: { width: 1.2 } };
 
+const IS_NARROW = innerWidth < 600;
+// On a touch screen a swipe must scroll the page. The chart's buttons still zoom and pan.
+const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+// A hover stands beside its point, so it fits wherever that lies only if it takes under half the width.
+const HOVER_LINE = new RegExp(`\\S.{0,${Math.min(69, Math.floor(innerWidth / 19))}}(?=\\s|$)|\\S{1,${Math.floor(innerWidth / 19)}}`, "gsu");
+
 // Plotly reads tags in labels. Hovers are given as finished text, never as templates, so `%{x}` stays too.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const minute = (ms) => new Date(ms).toISOString().slice(0, 16).replace("T", " ");
 const percent = (share) => `${Math.round(100 * share)}%`;
+const chance = (share) => `${share < 0.005 ? "under 1%" : percent(Math.min(share, 0.99))} chance`;
 const counted = (count) => count.toLocaleString("en-US");
 const written = (target, value) => value.toFixed(target.decimals);
 const indices = (list) => [...list.keys()];
 
 /** A hover of a bold title and lines; those that are false or empty are left out. */
 function hover(title, ...lines) {
-  const wrapped = lines.filter(Boolean).flatMap((line) => line.match(/\S.{0,69}(?=\s|$)|\S+/gsu) ?? []);
-  return [`<b>${escaped(title)}</b>`, ...wrapped.map(escaped)].join("<br>");
+  const wrapped = (line) => (line.match(HOVER_LINE) ?? []).map(escaped).join("<br>");
+  return [`<b>${wrapped(title)}</b>`, ...lines.filter(Boolean).map(wrapped)].join("<br>");
 }
 
 /** A function from a context to its place in COLOURS. */
@@ -52,7 +58,8 @@ function plot(element, traces, layout) {
     margin: { l: 60, r: 12, t: 24, b: 28 },
     showlegend: false,
     hovermode: "closest",
-    hoverlabel: { bgcolor: "white", bordercolor: GREY, font: { color: INK, size: 12 }, align: "left" },
+    dragmode: element.layout?.dragmode ?? DRAG,
+    hoverlabel: { bgcolor: "white", bordercolor: GREY, font: { color: INK, size: IS_NARROW ? 11 : 12 }, align: "left" },
   };
   return Plotly.react(element, traces, { ...shared, ...layout }, {
     responsive: true, displaylogo: false, showTips: false, doubleClick: "autosize",

@@ -26,13 +26,14 @@ function describeWafer(target, wafers, row) {
   const of = (column) => wafers[column][row], text = (column) => written(target, of(column));
   return hover(
     of("key"),
-    [minute(of("processed_at")), of("context")].filter(Boolean).join(" · "),
+    [minute(of("processed_at")), of("context"), of("lot")].filter(Boolean).join(" · "),
     of("estimate") !== null && `Estimate: ${text("estimate")}`,
     of("lower") !== null && `Interval: ${text("lower")} to ${text("upper")}`,
     of("measured") !== null && `Measured: ${text("measured")}`,
-    of("measured") === null && of("out_of_spec") > 0 && `Out of spec: ${percent(Math.min(of("out_of_spec"), 0.99))} chance`,
-    of("reason") && `Trust ${of("trust")}: ${of("reason")}`,
-    of("drivers") && `Sensors: ${of("drivers")}`,
+    of("measured") === null && of("out_of_spec") > 0 && `Out of spec: ${chance(of("out_of_spec"))}`,
+    // A narrow chart has no room for more. The search gives it all.
+    of("reason") && `Trust ${of("trust")}${IS_NARROW ? "" : `: ${of("reason")}`}`,
+    of("drivers") && !IS_NARROW && `Sensors: ${of("drivers")}`,
   );
 }
 
@@ -124,8 +125,7 @@ async function drawTrend(element, target) {
     element.previousElementSibling.querySelector(".thinned").textContent =
       rows.length > MOST_WAFERS ? "Showing the highs and lows; zoom in for every wafer." : "";
     return plot(element, [...waferTraces(target, tool.wafers, rows, x.wafers, span, width), ...marks.traces], {
-      margin: { l: 64, r: limits.length ? 76 : 12, t: 10, b: 42 },
-      dragmode: element.layout?.dragmode ?? "zoom",
+      margin: { l: IS_NARROW ? 44 : 64, r: limits.length && !IS_NARROW ? 76 : 12, t: 10, b: 42 },
       xaxis: axis("", { range: [...span], automargin: false, tickangle: 0, ticks: "outside", ticklen: 6, tickcolor: RULE,
         ...x.ticks(rows, width) }),
       yaxis: axis(target.name, { domain: [0, 0.92], fixedrange: true }),
@@ -133,7 +133,7 @@ async function drawTrend(element, target) {
       shapes: [...limits.map(([, limit]) => level(limit, RED)), ...marks.shapes],
       annotations: limits.map(([side, limit]) => ({
         text: `${side === "upper" ? "USL" : "LSL"} ${Number(limit.toPrecision(6))}`, font: { color: RED, size: 11 },
-        xref: "paper", x: 1, xanchor: "left", y: limit, showarrow: false,
+        xref: "paper", x: 1, xanchor: IS_NARROW ? "right" : "left", yanchor: IS_NARROW ? "bottom" : "middle", y: limit, showarrow: false,
       })),
     });
   }

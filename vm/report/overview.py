@@ -1,0 +1,78 @@
+"""Many process steps at a glance, a row for each step and target, worst first."""
+
+from dataclasses import dataclass, field
+from math import isnan, nan
+
+import pandas as pd
+
+from vm.config import Config
+from vm.report.attention import spec_risks
+from vm.results.alerts import Alert
+from vm.results.fitness import Fitness
+from vm.results.status import Status
+
+__all__ = ["Row", "broken_row", "rows_of", "worst_first"]
+
+
+@dataclass(frozen=True)
+class Row:
+    step: str
+    target: str = ""
+    age: pd.Timedelta | None = None  # of the newest run
+    fitness: Fitness = field(default_factory=Fitness)
+    coverage: float = nan
+    verdict: str = ""
+    at_risk: int | None = None  # in the last seven days of runs; None without a spec
+    alerts: list[Alert] = field(default_factory=list)  # conditions only
+    error: str = ""  # why the step could not be read
+    link: str = ""
+
+    @property
+    def age_in_words(self) -> str:
+        if self.age is None:
+            return ""
+        hours = self.age / pd.Timedelta(hours=1)
+        return (
+            f"{hours * 60:.0f} min"
+            if hours < 1
+            else f"{hours:.0f} h"
+            if hours < 48
+            else f"{hours / 24:,.0f} d"
+        )
+
+
+def rows_of(config: Config, status: Status, now: pd.Timestamp, link: str = "") -> list[Row]:
+    rows = []
+    for comparison in status.comparisons:
+        spec, recent = config.specs.get(comparison.target), status.recent
+        rows.append(
+            Row(
+                step=status.name,
+                target=comparison.target,
+                age=status.newest_run_at and now - status.newest_run_at,
+                fitness=status.fitness[comparison.target],
+                coverage=comparison.evidence.coverage if comparison.evidence else nan,
+                verdict=comparison.verdict,
+                at_risk=len(spec_risks(recent[recent["target"] == comparison.target], spec))
+                if spec
+                else None,
+                alerts=status.conditions,
+                link=link,
+            )
+        )
+    return rows
+
+
+def broken_row(step: str, error: Exception) -> Row:
+    return Row(step, error=str(error))
+
+
+def worst_first(rows: list[Row]) -> list[Row]:
+    """Broken steps, stale feeds, other alerts, the most wafers at risk, and then the least fit for use."""
+
+    def badness(row: Row) -> tuple[float, ...]:
+        is_stale = any(alert.kind == "stale-feed" for alert in row.alerts)
+        error = 0 if isnan(row.fitness.of_process) else row.fitness.of_process
+        return bool(row.error), is_stale, len(row.alerts), row.at_risk or 0, row.fitness.shortfall, error
+
+    return sorted(rows, key=badness, reverse=True)

@@ -1,0 +1,77 @@
+"""The report of many process steps: an overview, and beside it a folder with each step's page."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import pandas as pd
+
+from vm.config import Config, load_config
+from vm.errors import VmError
+from vm.pipeline.destinations import Place, check_destination, write_file
+from vm.report.contents import Contents, read_contents
+from vm.report.markup import packed, plotly, render_page, script_of
+from vm.report.overview import Row, broken_row, rows_of, worst_first
+from vm.report.page import render
+from vm.schemas.names import all_shown
+
+__all__ = ["write_overview"]
+
+_LIBRARY = "plotly.min.js"  # once for all pages, since it is most of a page's size
+
+
+def write_overview(
+    paths: Sequence[Path | str], place: Place, progress: Callable[[str, int, int], None] | None = None
+) -> list[Row]:
+    """Write the overview of these configs, and return its rows. A step that cannot be read is a row too."""
+    now, rows, configs = pd.Timestamp.now("UTC"), list[Row](), list[Config]()
+    for path in paths:
+        try:
+            configs.append(load_config(path))
+        except VmError as error:
+            rows.append(broken_row(str(path), error))
+    if not configs:
+        raise VmError("\n".join(row.error for row in rows))
+    folder = f"{str(place).removesuffix('.html')}-steps"
+    for config in configs:
+        check_destination(place, config)
+        check_destination(f"{folder}/{_LIBRARY}", config)
+
+    write_file(plotly().encode(), f"{folder}/{_LIBRARY}", configs[0])
+    index = []
+    for done, (config, name) in enumerate(zip(configs, _file_names(configs), strict=True)):
+        if progress:
+            progress("Writing pages", done, len(configs))
+        try:
+            contents = read_contents(config, now)
+        except (VmError, OSError) as error:
+            rows.append(broken_row(config.name, error))
+            continue
+        page = render(contents, library=_LIBRARY, overview=f"../{quote(Path(str(place)).name)}")
+        write_file(page.encode(), f"{folder}/{name}", config)
+        link = quote(f"{Path(folder).name}/{name}")
+        rows += rows_of(config, contents.status, now, link)
+        index.append({"step": config.name, "link": link} | _wafers_and_lots(contents))
+    rows = worst_first(rows)
+    scripts = [script_of("common.js", "overview.js")]
+    page = render_page(
+        "overview.jinja", scripts, rows=rows, steps=len(paths), written_at=now, data=packed(index)
+    )
+    write_file(page.encode(), place, configs[0])
+    return rows
+
+
+def _file_names(configs: list[Config]) -> list[str]:
+    """After the steps, so that a bookmark lasts. Steps whose names come out alike are numbered."""
+    stems = pd.Series(
+        [re.sub(r"\W+", "-", config.name.lower()).strip("-")[:60] or "step" for config in configs]
+    )
+    repeats = stems.groupby(stems).cumcount()
+    return [f"{stem}{f'.{n + 1}' * (n > 0)}.html" for stem, n in zip(stems, repeats, strict=True)]
+
+
+def _wafers_and_lots(contents: Contents) -> dict[str, list[str]]:
+    """What the overview's search finds of a step: its newest runs."""
+    runs = pd.concat(target.estimates.tail(contents.config.model.window) for target in contents.targets)
+    return {"wafers": list(all_shown(runs["key"]).unique()), "lots": list(filter(None, runs["lot"].unique()))}

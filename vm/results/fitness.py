@@ -1,0 +1,76 @@
+"""Are the estimates good enough to use? Their error against the spec, and against the process's variation."""
+
+from dataclasses import dataclass
+from math import isfinite, nan
+from typing import Self
+
+import numpy as np
+
+from vm.config import Config, Limits
+from vm.results.comparison import Comparison
+from vm.results.evidence import FEWEST, Evidence
+
+_GRADES = ("fit for the spec", "follows the process", "unknown", "rough", "no better than the average")
+ACCEPTABLE = 0.3  # the precision-to-tolerance ratio that gauge studies accept
+_FOLLOWS, _ROUGH = 0.7, 0.9  # of the process's standard deviation; half and a fifth of its variance explained
+
+
+@dataclass(frozen=True)
+class Fitness:
+    """NaN stands for what is unknown."""
+
+    rmse: float = nan
+    process_std: float = nan  # of the same wafers' measurements, within each tool and context
+    tolerance: float = nan  # the spec's width
+
+    @classmethod
+    def of(cls, comparison: Comparison, config: Config) -> Self:
+        evidence = comparison.evidence
+        if comparison.model is None or evidence is None or evidence.count < FEWEST:
+            return cls()
+        if np.any([spot.is_within for spot in comparison.blind_spots], axis=0).mean() > 1 / 2:
+            return cls()  # the evidence speaks for a minority
+        return cls(
+            evidence.rmse, _process_std(evidence), _tolerance(evidence, config.specs.get(comparison.target))
+        )
+
+    @property
+    def of_tolerance(self) -> float:
+        """The precision-to-tolerance ratio (P/T): the share of the spec's width that six errors take up."""
+        return 6 * self.rmse / self.tolerance if self.tolerance else nan
+
+    @property
+    def of_process(self) -> float:
+        """1 is as good as always saying the average."""
+        return self.rmse / self.process_std if self.process_std else nan
+
+    @property
+    def shortfall(self) -> int:
+        """How many grades it lies below the best."""
+        return _GRADES.index(self.grade)
+
+    @property
+    def grade(self) -> str:
+        """An estimate that does not follow the process cannot find a bad wafer, however wide the spec."""
+        if not isfinite(self.of_process):
+            return "unknown"
+        if self.of_process > _FOLLOWS:
+            return "rough" if self.of_process <= _ROUGH else "no better than the average"
+        return "fit for the spec" if self.of_tolerance <= ACCEPTABLE else "follows the process"
+
+
+def _process_std(evidence: Evidence) -> float:
+    regimes = evidence.rows.groupby(["tool", "context"])["measured"]
+    squares, freedom = (
+        (evidence.rows["measured"] - regimes.transform("mean")) ** 2,
+        evidence.count - regimes.ngroups,
+    )
+    return float(np.sqrt(squares.sum() / freedom)) if freedom else nan
+
+
+def _tolerance(evidence: Evidence, spec: Limits | None) -> float:
+    """With one limit, twice its distance from the median measurement."""
+    limits = [limit for limit in ((spec.lower, spec.upper) if spec else ()) if isfinite(limit)]
+    if len(limits) == 1:
+        return float(2 * abs(limits[0] - evidence.rows["measured"].median()))
+    return limits[1] - limits[0] if limits else nan
