@@ -36,7 +36,13 @@ def guess_time(kind: Kind) -> Guesses:
     options = [{"time": name} for name in names if name not in clocks]
     options += [{"date": name, "time": clock} for clock in clocks[:2] for name in names if name not in clocks]
     found = [(rank, guesses) for option in options for rank, guesses in _guessed(rows, option)]
-    return min(found, key=lambda pair: pair[0])[1] if found else {}
+    if found:
+        return min(found, key=lambda pair: pair[0])[1]
+    for name in named:
+        if len(cells := rows[name].filter(rows[name].str.contains(r"\d\D+\d+\D+\d"))):
+            why = f'say how {cells[0]} is written, like "%d/%m/%y %H:%M:%S"'
+            return {"time": Guess(name, "by its name"), "time_format": Guess(None, why, False)}
+    return {}
 
 
 def time_columns(guesses: Guesses) -> list[str]:
@@ -119,6 +125,7 @@ def _formats_like(example: str) -> list[str]:
         return f"{hour}:%M" + (":%S" if match[1] else "") + (f"{match[2][0]}%f" if match[2] else "")
 
     text = re.sub(r"(?<=[^\W\d]\d\d):(?=\d\d?:)", "\0", text)  # as in 13MAR25:06:00:00
+    text = re.sub(r"(?<= )\d\d\.\d\d\.\d\d(\.\d+)?", lambda dotted: f"{hour}.%M.%S{'.%f' * bool(dotted[1])}", text)
     text = re.sub(_CLOCK, clock, text, count=1).replace("\0", ":")
     if not (date := re.search(_DATE, text)):
         return []

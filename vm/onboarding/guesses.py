@@ -52,6 +52,10 @@ def guess_metrology(metrology: Kind, key: dict[str, str], time: Guesses) -> Gues
     flags = [str(guess.value["column"]) for guess in quality.values() if isinstance(guess.value, dict)]
     ids = [*key.values(), *([long["name"]] if long else [])]
     sites = metrology.named("site", besides=ids) + [n for n in metrology.columns if fold(n) in ("x", "y")]
+    if ids and not sites and (rows := metrology.rows_per(ids)) >= 1.5:
+        # Whatever its name, it has a few values, and each wafer has each of them once.
+        few = [n for n in metrology.columns if n not in ids and metrology.text(n).n_unique() <= 1.5 * rows]
+        sites = [n for n in few if metrology.holds_labels(n) and metrology.rows_per([*ids, n]) < 1.1][:1]
     guesses = {}
     if long:
         targets = metrology.text(long["name"]).drop_nulls().unique(maintain_order=True).to_list()

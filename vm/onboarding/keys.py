@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from vm.ingest.formats.columns import find
 from vm.onboarding.guess import Guess
-from vm.onboarding.kinds import Kind
+from vm.onboarding.kinds import SAMPLED_FILES, Kind
 from vm.onboarding.vocabulary import IDENTIFYING, suggested
 
 
@@ -28,6 +28,11 @@ def shared_key(sensors: Kind, metrology: Kind, times: Collection[str]) -> dict[s
                 overlaps = len(values & others) > min(len(values), len(others)) / 2
                 if (is_same_part or is_distinctive) and overlaps:
                     pairs[name] = column
+    wafers = [kind.named("wafer", besides=times)[:1] for kind in (sensors, metrology)]
+    if all(wafers) and wafers[0][0] not in pairs and wafers[1][0] not in pairs.values():
+        # The few files that were sampled may have no wafer in common.
+        is_sampled = max(len(sensors.readers), len(metrology.readers)) > SAMPLED_FILES
+        return {wafers[0][0]: wafers[1][0]} | pairs if is_sampled else pairs
     return pairs
 
 

@@ -1,5 +1,6 @@
 """A fab's files sorted into kinds by their columns, with a sample of each kind's rows."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,7 @@ from vm.ingest.formats.readers import Dialect, Reader, open_table
 from vm.ingest.sources.files import File
 from vm.onboarding.vocabulary import IDENTIFYING, suggested
 
-_SAMPLED_FILES = 12
+SAMPLED_FILES = 12
 
 
 @dataclass
@@ -47,14 +48,16 @@ class Kind:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        largest = sorted(self.readers, key=lambda reader: -reader.cells)[:_SAMPLED_FILES]
-        columns, parts = largest[0].columns, []
+        largest = sorted(self.readers, key=lambda reader: -reader.cells)[:SAMPLED_FILES]
+        # polars takes such a name for a pattern. No id or time has one, so the column will be a sensor.
+        columns = [name for name in largest[0].columns if not re.fullmatch(r"(?s)\*|\^.*\$", name)]
+        parts = []
         for reader in largest:
             found = {name: column for name in columns if (column := find(name, reader.columns))}
             try:
                 with refusing():
                     for batch in islice(reader.batches([*set(found.values())], Diagnostics()), 1):
-                        batch = batch.head(max(1_000_000 // len(columns), 500))
+                        batch = batch.head(max(1_000_000 // max(len(columns), 1), 500))
                         plain = (batch[column].alias(name) for name, column in found.items())
                         parts.append(pl.DataFrame([c.cast(pl.String) for c in plain if _is_plain(c.dtype)]))
             except UnfitError as error:
@@ -76,7 +79,7 @@ class Kind:
     def named(self, *parts: str, besides: Iterable[str | None] = ()) -> list[str]:
         """Columns whose name suggests a part, and which hold labels rather than readings."""
         names = [name for part in parts for name in suggested(part, self.columns) if name not in besides]
-        return [name for name in dict.fromkeys(names) if self._holds_labels(name)]
+        return [name for name in dict.fromkeys(names) if self.holds_labels(name)]
 
     def rows_per(self, names: Sequence[str]) -> float:
         ids = pl.DataFrame({str(place): self.text(name) for place, name in enumerate(names)}).drop_nulls()
@@ -115,7 +118,7 @@ class Kind:
         """The columns that are not numbers."""
         return [name for name in self.columns if name not in self.number_share]
 
-    def _holds_labels(self, name: str) -> bool:
+    def holds_labels(self, name: str) -> bool:
         text = self.text(name).drop_nulls()
         has_fractions = text.str.contains(r"^-?\d*[.,]\d+([eE].*)?$").any()
         return len(text) > len(self.rows) / 2 and not has_fractions

@@ -31,3 +31,10 @@ def test_stars_and_status_words_are_no_values(fab):
     assert fab.runs[["lot", "power||mean"]].T.to_dict("list") == {"A": ["L1", 2]}
     assert fab.results() == {"A": 5}
     assert fab.quarantine[["reason", "count"]].values.tolist() == [["rows have no value in wafer", 2]]
+
+
+def test_a_name_that_polars_takes_for_a_pattern_is_a_name(fab):
+    rows = fab.traces(["A"])[["wafer", "time"]].assign(**{"^x$": [1, 2, -9999, "ERR", 3, 4], "*": "a"})
+    fab.write("fdc/a.csv", rows.assign(wafer=[*"AAAAA", None]))
+    fab.take_in()
+    assert fab.runs.loc["A", ["^x$||mean", "*||category"]].tolist() == [2, "a"]

@@ -80,13 +80,9 @@ def is_selected(source: Source, text: Mapping[str, pl.Expr]) -> pl.Expr:
 def is_filled(rows: pl.DataFrame, besides: Collection[str]) -> pl.Series:
     """Whether each row has anything in it. Empty ones are layout, not lost data."""
     filled = pl.repeat(False, len(rows), eager=True)
-    for column in rows:
-        if column.name not in besides:
-            filled |= (
-                (column.str.strip_chars() != "").fill_null(False)
-                if column.dtype == pl.String
-                else column.is_not_null()
-            )
+    for column in (column.alias("") for column in rows if column.name not in besides):
+        is_text = column.dtype == pl.String
+        filled |= (column.str.strip_chars() != "").fill_null(False) if is_text else column.is_not_null()
     return filled
 
 

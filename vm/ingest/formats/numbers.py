@@ -21,23 +21,24 @@ def split_cells(
 
     A column of lists or bytes is in neither.
     """
-    numbers, written = {}, []
-    for column in cells:
-        kind = column.dtype
+    numbers, written = {}, {}
+    for named in cells:
+        # polars would take a name such as `^x$` for a pattern.
+        name, column, kind = named.name, named.alias(""), named.dtype
         if kind.is_numeric() or kind in (pl.Boolean, pl.Null):
-            numbers[column.name] = column if kind == pl.Float64 else column.cast(pl.Float64)
+            numbers[name] = column if kind == pl.Float64 else column.cast(pl.Float64)
         elif kind == pl.Duration:
-            numbers[column.name] = column.dt.total_microseconds() / 1e6
+            numbers[name] = column.dt.total_microseconds() / 1e6
         elif not kind.is_nested() and kind not in (pl.Binary, pl.Object):
-            written.append(column.cast(pl.String))
+            written[name] = column.cast(pl.String)
     texts = {}
     if written:  # as one long column, so that thousands of them cost no more than one
-        parsed, rest = _parse(pl.concat(written), [column.name for column in written], dialect, diagnostics)
-        for place, column in enumerate(written):
+        parsed, rest = _parse(pl.concat(written.values()), list(written), dialect, diagnostics)
+        for place, (name, column) in enumerate(written.items()):
             rows = len(column)
-            numbers[column.name] = parsed.slice(place * rows, rows)
+            numbers[name] = parsed.slice(place * rows, rows)
             if (text := rest.slice(place * rows, rows)).null_count() < rows:
-                texts[column.name] = text
+                texts[name] = text
     return numbers, texts
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from vm.ingest.formats.columns import fold
-from vm.ingest.formats.readers.headers import Row, fields_of, trimmed
+from vm.ingest.formats.readers.headers import Row, fields_of, told_apart, trimmed
 
 
 class Blocks:
@@ -16,7 +16,7 @@ class Blocks:
     def __init__(self, top: Sequence[Row], place: int | None, expected: Collection[str]) -> None:
         self._place = place
         self._first = [] if place is None else trimmed(top[place])
-        names = _told_apart(self._first, top[:place])
+        names = told_apart(self._first, top[:place])
         above = [pair for row in top[:place] for pair in fields_of(row).items()]
         self._labels = {fold(label) for row in top[:place] for label in _leading_fields(row)}
         wanted = {
@@ -71,13 +71,3 @@ class Blocks:
 def _leading_fields(row: Row) -> dict[str, str]:
     """Also of a row with several values, such as a mean for each result."""
     return fields_of(row) or fields_of(row[:2])
-
-
-def _told_apart(names: Sequence[str], above: Sequence[Row]) -> list[str]:
-    """Columns that are all called `Value` take their names from a row above, such as the result types."""
-    repeated = [place for place, name in enumerate(names) if name and names.count(name) > 1]
-    for row in map(trimmed, above if repeated else ()):
-        titles = {place: row[place] for place in repeated if place < len(row) and row[place][:1].isalpha()}
-        if len(set(titles.values())) == len(repeated):
-            return [titles.get(place, name) for place, name in enumerate(names)]
-    return list(names)

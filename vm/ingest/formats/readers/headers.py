@@ -1,6 +1,7 @@
 """Finding a table's header among titles, and the labelled fields that a gauge writes above it."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,7 +38,10 @@ def find_header(rows: Sequence[Row], expected: set[str]) -> Header:
     for turn, place in enumerate(filled):
         row, below = rows[place], [trimmed(rows[other]) for other in filled[turn + 1 : turn + 4]]
         is_likely = _is_likely(trimmed(row), below)
-        above = expected.intersection(labels) - named[place] if named[place] else set()
+        above = expected.intersection(labels) if named[place] else set()
+        if is_likely:
+            above |= expected.intersection(map(fold, told_apart(trimmed(row), rows[:place])))
+        above -= named[place]
         score = (len(named[place]) + len(above), is_likely, _words(row))
         if score > best.score:
             best = Header(score, place, bool(above) if expected else is_likely and bool(labels))
@@ -61,6 +65,17 @@ def fields_of(row: Row) -> dict[str, str]:
         return {}
     pairs = zip(map(_LABEL.fullmatch, cells[::2]), [*cells[1::2], ""], strict=False)
     return {label[1]: value for label, value in pairs if label}
+
+
+def told_apart(names: Sequence[str], above: Sequence[Row]) -> list[str]:
+    """Columns that are all called `Value` take their names from a row above, such as the result types."""
+    counts = Counter(names)
+    repeated = [place for place, name in enumerate(names) if name and counts[name] > 1]
+    for row in map(trimmed, above if repeated else ()):
+        titles = {place: row[place] for place in repeated if place < len(row) and row[place][:1].isalpha()}
+        if len(set(titles.values())) == len(repeated):
+            return [titles.get(place, name) for place, name in enumerate(names)]
+    return list(names)
 
 
 def trimmed(row: Row) -> list[str]:
