@@ -101,7 +101,10 @@ def guessed(fab, *folders):
         (lambda at: {"Date": at.dt.date, "Stamp": at}, {"date": None, "time": "Stamp"}),
         (lambda at: {"time": (at - pd.Timestamp("1904")).dt.total_seconds()}, {"time_format": "labview"}),
         (lambda at: {"time": at.dt.strftime("%d%b%y:%H:%M:%S")}, {"time_format": "%d%b%y:%H:%M:%S"}),
-        (lambda at: {"time": at.dt.strftime("%d-%b-%y %I.%M.%S %p")}, {"time_format": "%d-%b-%y %I.%M.%S %p"}),
+        (
+            lambda at: {"time": at.dt.strftime("%d-%b-%y %I.%M.%S %p")},
+            {"time_format": "%d-%b-%y %I.%M.%S %p"},
+        ),
         # The 12th, in a file of its own, would not tell day from month.
         (lambda at: {"time": at.dt.strftime("%d/%m/%Y %H:%M:%S")}, {"time_format": "%d/%m/%Y %H:%M:%S"}),
     ],
@@ -215,7 +218,9 @@ def test_init_gives_a_second_step_its_store_and_overwrites_no_data(fab, command,
 def test_init_finds_sites_by_their_values_and_results_by_the_row_above(fab, drafted):
     for wafer, rows in fab.traces(WAFERS[:20]).groupby("wafer"):
         fab.write(f"fdc/{wafer}.csv", f"Substrate,{wafer}\n" + rows.drop(columns="wafer").to_csv(index=False))
-    block = "WAFER ID,{}\nRESULT TYPE,Depth,Fit\nMEAN,2.5,0.9\nNo.,Value,Value,R\n1,1.5,0.9,0.5\n2,3.5,0.9,9.5\n"
+    block = (
+        "WAFER ID,{}\nRESULT TYPE,Depth,Fit\nMEAN,2.5,0.9\nNo.,Value,Value,R\n1,1.5,0.9,0.5\n2,3.5,0.9,9.5\n"
+    )
     fab.write("lab/a.csv", "".join(map(block.format, WAFERS[:20])))
     assert drafted("fdc", "lab").metrology.site == ("No.",)
     assert fab.results("Depth") == dict.fromkeys(WAFERS[:20], 2.5)

@@ -125,7 +125,9 @@ def _formats_like(example: str) -> list[str]:
         return f"{hour}:%M" + (":%S" if match[1] else "") + (f"{match[2][0]}%f" if match[2] else "")
 
     text = re.sub(r"(?<=[^\W\d]\d\d):(?=\d\d?:)", "\0", text)  # as in 13MAR25:06:00:00
-    text = re.sub(r"(?<= )\d\d\.\d\d\.\d\d(\.\d+)?", lambda dotted: f"{hour}.%M.%S{'.%f' * bool(dotted[1])}", text)
+    text = re.sub(
+        r"(?<= )\d\d\.\d\d\.\d\d(\.\d+)?", lambda dotted: f"{hour}.%M.%S{'.%f' * bool(dotted[1])}", text
+    )
     text = re.sub(_CLOCK, clock, text, count=1).replace("\0", ":")
     if not (date := re.search(_DATE, text)):
         return []

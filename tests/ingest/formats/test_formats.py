@@ -92,6 +92,14 @@ def test_long_tables_equal_wide_ones(fab, clean):
     fab.assert_same(clean)
 
 
+def test_two_readings_of_one_instant_in_a_long_table_are_two_samples(fab):
+    fab.set(sensors={"long": {"name": "item", "value": "reading"}})
+    rows = {"wafer": "A", "time": fab.start, "item": ["x", "y", "x", "x"], "reading": [1, 5, 3, 1]}
+    fab.write("fdc/a.csv", rows)
+    fab.take_in()
+    assert fab.runs.loc["A", ["samples", "x||sum", "y||sum"]].tolist() == [2, 4, 5]
+
+
 def test_a_workbook_with_a_cover_sheet_and_titles(fab, clean):
     book = openpyxl.Workbook()
     book.active.append(["Weekly report"])

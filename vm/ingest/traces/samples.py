@@ -222,12 +222,13 @@ class SensorFile:
             diagnostics.filtered_keys.update(heads["key"].filter(~heads["is_kept"]).drop_nulls())
         is_header = heads["key"] == SEPARATOR.join(self.found[name] for name in config.key)
         heads = heads.with_columns(is_kept=heads["is_kept"] & ~is_header.fill_null(False))
-        rows = heads.cast({pl.String: pl.Categorical})[is_first.cum_sum() - 1]
+        stretch = is_first.cum_sum() - 1
+        rows = heads.cast({pl.String: pl.Categorical})[stretch]
         for name in self.format.identifiers:
             for is_blank in contract.breaches(
                 contract.IDENTIFIER, ids.select(text[name]).to_series()
             ).values():
-                is_lost = is_blank.gather(is_first.cum_sum() - 1) & rows["is_kept"]
+                is_lost = is_blank.gather(stretch) & rows["is_kept"]
                 lost = sources.filter(is_lost).filter(
                     cells.is_filled(batch.filter(is_lost), self.reader.constants)
                 )

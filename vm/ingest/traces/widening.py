@@ -13,9 +13,14 @@ def widened(samples: pl.DataFrame, format: SensorFormat) -> pl.DataFrame:
         raise UnfitError(f"sensors.long names {len(names):,} sensors, more than capacity.columns allows")
     ids = [*LABELS[:-1], "at"]
     held = [column for column in (NUMBER, TEXT) if column in samples]
-    # Two readings of a sensor at one instant are two samples.
-    turn = pl.struct(held).rank("dense").over([*ids, "name"])
-    samples = samples.with_columns(turn=turn).with_columns(row=pl.struct(*ids, "turn").rank("dense") - 1)
+    samples = samples.with_columns(row=pl.struct(ids).rank("dense").cast(pl.Int64) - 1)
+    # Two readings of a sensor at one instant are two samples. Few are, and ranking them is slow.
+    cell = pl.col("row") * 2**32 + pl.col("name").to_physical()
+    tied = samples.with_row_index("place").filter(cell.is_duplicated())
+    if len(tied):
+        turns = tied.select(pl.struct(held).rank("dense").over(cell) - 1).to_series()
+        turn = pl.zeros(len(samples), turns.dtype, eager=True).scatter(tied["place"], turns)
+        samples = samples.with_columns(row=(pl.col("row") * 2**32 + turn).rank("dense") - 1)
     # A row is kept for each file, as a repeat, so that the run knows all its sources.
     wide = samples.select(*LABELS, "at", "row").unique(["row", "source"])
     columns = []

@@ -11,6 +11,8 @@ from vm.ingest.faults import DamagedError, Diagnostics, UnfinishedError
 from vm.ingest.formats.readers.base import Reader
 from vm.ingest.formats.readers.types import plain
 
+_BUFFERED_BYTES = 1 << 25
+
 
 class ParquetReader(Reader):
     def _open(self, expected: set[str]) -> None:
@@ -35,10 +37,11 @@ class ParquetReader(Reader):
     def _read(self, places: list[int], diagnostics: Diagnostics) -> Iterator[pa.Table]:
         names, done = [self.header[place] for place in places], 0
         rows = max(self.batch_cells // len(self.header), 1)
+        buffer = min(max(_BUFFERED_BYTES // max(len(names), 1), 1 << 16), 1 << 21)  # for each column
         with self.file.open() as stream:
             # Nanoseconds would wrap the year 9999, which databases write for "never", into a likely one.
             table = pq.ParquetFile(
-                stream, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us"
+                stream, pre_buffer=False, buffer_size=buffer, coerce_int96_timestamp_unit="us"
             )
             for batch in table.iter_batches(rows, columns=names, use_threads=False):
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -18,6 +18,7 @@ from vm.ingest.formats.readers.blocks import Blocks
 from vm.ingest.formats.readers.headers import TITLE_ROWS, Header, Row, find_header
 
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "lz4": "lz4", "zst": "zstd"}
+_BLOCK_BYTES = 1 << 23
 
 
 class TextReader(Reader):
@@ -74,7 +75,7 @@ class TextReader(Reader):
                 column_names=names,
                 skip_rows=self._skip,
                 encoding="utf-8-sig" if encoding == "utf-8" else encoding,
-                block_size=1 << 23,
+                block_size=_BLOCK_BYTES if self._compression else min(4 * self.file.size, _BLOCK_BYTES),
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
@@ -136,8 +137,9 @@ class TextReader(Reader):
 
     def _with_closed_quotes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         last = batch[str(len(self.header) - 1)]
-        for cell in last.filter(pc.match_substring(last, "\n")).to_pylist():
-            self._check_quote(cell)
+        if b"\n" in last.buffers()[-1].to_pybytes():  # far quicker than looking cell by cell
+            for cell in last.filter(pc.match_substring(last, "\n")).to_pylist():
+                self._check_quote(cell)
         return batch
 
     def _check_quote(self, cell: str) -> None:
