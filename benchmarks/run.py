@@ -1,6 +1,8 @@
 """Runs every benchmark, each in a process of its own. Those on public data need its folder.
 
 python benchmarks/run.py [DATA]
+
+sources.py is left to be run by hand, since it needs a bucket and a database.
 """
 
 import subprocess

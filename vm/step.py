@@ -80,5 +80,5 @@ class Step:
         from vm.report.page import write_report
 
         path = path or self.path.with_name("report.html")
-        write_report(self.config, Path(path))
+        write_report(self.config, path)
         return path

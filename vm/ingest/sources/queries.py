@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 from urllib.parse import quote
@@ -74,8 +74,7 @@ def in_database(query: Query, split_by: str | None, now_ns: int) -> Iterator[Fil
         if is_ordered and None not in lows:
             statement = statement.where(rows.c[column].between(min(lows), max(highs)))
         with connected(query.database, name) as connection:
-            result = connection.execution_options(yield_per=_CHUNK_ROWS).execute(statement)
-            for key, group in groupby(result, itemgetter(0)):
+            for key, group in groupby(_streamed(connection, statement), itemgetter(0)):
                 if key in left:
                     left.remove(key)
                     yield key, _as_parquet(["", *names], list(group))
@@ -86,6 +85,11 @@ def in_database(query: Query, split_by: str | None, now_ns: int) -> Iterator[Fil
         yield File(
             f"{name}{PART}{quote(key, ' :')}.parquet", download.opener(key), part.rows, now_ns, part.digest
         )
+
+
+def _streamed(connection: sa.Connection, statement: sa.Executable) -> Iterator[Any]:
+    result = connection.execute(statement, execution_options={"stream_results": True})
+    return chain.from_iterable(result.partitions(_CHUNK_ROWS))
 
 
 def _subquery(query: Query, names: Sequence[str]) -> sa.Subquery:
@@ -117,7 +121,7 @@ def _digests(
     # Other databases share no function that hashes a row, so their rows pass through here.
     counts: dict[str, int] = {}
     totals: dict[str, int] = {}
-    for row in connection.execute(sa.select(label, rows).execution_options(yield_per=_CHUNK_ROWS)):
+    for row in _streamed(connection, sa.select(label, rows)):
         hashed = int.from_bytes(hashlib.blake2b(repr(tuple(row)).encode(), digest_size=8).digest())
         counts[row[0]], totals[row[0]] = counts.get(row[0], 0) + 1, totals.get(row[0], 0) + hashed
     return {key: _Part(count, str(totals[key]), None, None) for key, count in counts.items()}
