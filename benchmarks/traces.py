@@ -120,10 +120,10 @@ def main(data: Path | None) -> None:
         size = write(range(FILES[0]))
         # In turns, so that a slow spell of the machine falls on both.
         pairs = [(measure(VALIDATE, folder), measure(GROUPBY, folder)) for _ in range(REPEATS)]
-        ours, theirs = zip(*pairs, strict=True)
-        ratios = sorted(peer.seconds / own.seconds for own, peer in pairs)
+        validated, grouped = zip(*pairs, strict=True)
+        ratios = sorted(peer.seconds / cost.seconds for cost, peer in pairs)
         spread = f"{median(ratios):.1f}, from {ratios[0]:.1f} to {ratios[-1]:.1f}"
-        print(f"| {size} | {cells(ours)} | {cells(theirs)} | {spread} |", flush=True)
+        print(f"| {size} | {cells(validated)} | {cells(grouped)} | {spread} |", flush=True)
 
         size = write(range(*FILES))
         print(f"| {size} | {cells((measure(VALIDATE, folder),))} | not run: it needs 0.44 GB a million | | |")

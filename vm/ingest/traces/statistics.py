@@ -24,25 +24,20 @@ class Statistics(NamedTuple):
 
 
 def _of_trace(values: Floats, seconds: Floats) -> Sequence[Floats]:
-    flags = np.empty((4, *values.shape), dtype=bool)
+    flags = np.empty((3, *values.shape), dtype=bool)
     is_missing = np.isnan(values, out=flags[0])
     np.equal(values, 0, out=flags[1])
     np.less(values, 0, out=flags[2])
-    np.equal(values, values[..., :1], out=flags[3])
-    missing, zeros, negatives, like_first = _count(flags)
+    missing, zeros, negatives = _count(flags)
     count = values.shape[-1] - missing
     active = count - zeros
 
-    # The ranks of the extremes, the middle two, and the middle two of those that are not zero.
-    ranks = np.array([0 * count, 2 * count - 2, count - 1, count, active - 1, active]) >> 1
-    ranks[4:] += zeros * (ranks[4:] >= negatives)
-    # Sorting is the slowest part, and set points, counters and idle sensors need none.
-    ranked, varies = np.repeat(values[None, ..., 0], len(ranks), axis=0), like_first < count
-    ordered = values[varies]
-    ordered.sort()
-    starts = np.arange(0, ordered.size, values.shape[-1])
-    ranked[:, varies] = ordered.take(starts + ranks[:, varies].clip(0, values.shape[-1] - 1))
-    median, active_median = (ranked[2::2] + ranked[3::2]) / 2
+    # The ranks of the largest value, the middle two, and the middle two of those that are not zero.
+    ranks = np.array([2 * count - 2, count - 1, count, active - 1, active]) >> 1
+    ranks[3:] += zeros * (ranks[3:] >= negatives)
+    ordered, starts = np.sort(values), np.arange(0, values.size, values.shape[-1]).reshape(count.shape)
+    ranked = ordered.take(starts + ranks.clip(0, values.shape[-1] - 1))
+    median, active_median = (ranked[1::2] + ranked[2::2]) / 2
 
     values -= median[..., None]  # so that squares keep their digits
     np.copyto(values, 0, where=is_missing)
@@ -51,8 +46,8 @@ def _of_trace(values: Floats, seconds: Floats) -> Sequence[Floats]:
         median + total / count,
         median * count + total,
         np.sqrt((squares - total**2 / count).clip(0) / (count - 1)),
+        ordered[..., 0],
         ranked[0],
-        ranked[1],
         median,
         np.where(active > 0, active_median, np.nan),
         np.where(count > 0, active, np.nan),
