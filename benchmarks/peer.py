@@ -48,14 +48,14 @@ def write_case(data: Path, folder: Path) -> None:
     from vm.history.known import History
     from vm.history.window import latest_window
     from vm.learn import find_views
-    from vm.learn.scores import NormalScores
+    from vm.learn.features.scores import Scores
 
     cmp = load("cmp", data)
     history = History(cmp.config, cmp.store)
     window = latest_window(history, history.at(pd.Timestamp.now("UTC")))
     columns, runs = informative_columns(window), window.runs["run_id"]
     wafers, sensors = as_wafers(window, columns), sensors_of(columns).astype(str)
-    X = np.nan_to_num(NormalScores.learn(wafers.X, wafers.regime)(wafers.X, wafers.regime)[0])
+    X = Scores.fit(wafers.X, wafers.regime).transform(wafers.X, wafers.regime)
     truth = runs.map(cmp.truth[~cmp.truth["is_gross"]].set_index("run_id")["value"])
     is_shown = runs.isin(cmp.draw(0.1, 0)["run_id"])
     truth -= truth.where(is_shown).groupby(wafers.regime).transform("mean")

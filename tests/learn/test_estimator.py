@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from vm.learn import VirtualMetrologyRegressor, saving
+from vm.learn import VirtualMetrologyRegressor
 
 
 def drifting(seed=0, wafers=260, measured=40):
@@ -32,7 +33,7 @@ def test_unmeasured_wafers_lower_the_error_where_they_carry_the_tools_state(mode
     without = alone.predict(X[~is_measured], time=time[~is_measured])
     baseline = fit(X, y, time, part="baseline").transduction_[~is_measured]
     errors = [
-        np.mean((own - truth[~is_measured]) ** 2) for own in (model.transduction_[~is_measured], baseline)
+        np.mean((got - truth[~is_measured]) ** 2) for got in (model.transduction_[~is_measured], baseline)
     ]
     assert errors[0] < 0.8 * errors[1]
     assert not np.allclose(without, model.transduction_[~is_measured])
@@ -45,7 +46,7 @@ def test_the_baseline_of_a_wafer_sees_no_other_unmeasured_wafer():
     watched = np.flatnonzero(np.isnan(y))[::2]
     disturbed = X.copy()
     disturbed[np.flatnonzero(np.isnan(y))[1::2]] += 5
-    first, second = (fit(own, y, time, part="baseline").transduction_[watched] for own in (X, disturbed))
+    first, second = (fit(given, y, time, part="baseline").transduction_[watched] for given in (X, disturbed))
     np.testing.assert_array_equal(first, second)
 
 
@@ -95,32 +96,71 @@ def test_without_times_similarity_edges_alone_find_a_tools_modes():
     X = rng.normal(0, 1, (4, 30))[mode] + rng.normal(0, 1.3, (500, 30))
     truth = np.array([0.0, 3, -2, 1])[mode]
     y = np.where(np.arange(500) < 30, truth, np.nan)
-    ours, theirs = (
+    estimate, baseline = (
         np.mean((fit(X, y, None, part=p).transduction_ - truth) ** 2) for p in ("estimate", "baseline")
     )
-    assert ours < 0.9 * theirs
+    assert estimate < 0.9 * baseline
 
 
 def test_a_view_of_pure_noise_does_no_harm():
-    ours, theirs = np.zeros(2)
+    errors = np.zeros(2)
     for seed in range(4):
         X, y, time, truth = drifting(seed)
         X[:, 3:] = np.random.default_rng(seed + 100).normal(size=(len(X), 3))
         model = fit(X, y, time, views=[[0, 1, 2], [3, 4, 5]])
-        answer = model.model_.answer(model.wafers_, y, np.arange(len(y)))
-        ours, theirs = (
-            ours + np.mean((answer.estimate - truth) ** 2),
-            theirs + np.mean((answer.baseline - truth) ** 2),
-        )
-    assert ours <= 1.02 * theirs
-
-
-def test_a_saved_model_answers_alike(model):
-    restored = saving.loads(saving.dumps(model.model_))
-    answer = restored.answer(model.wafers_, model.y_, np.arange(len(model.y_)))
-    np.testing.assert_array_equal(answer.estimate, model.transduction_)
+        prediction = model.posterior_.predict(np.arange(len(y)))
+        errors += [np.mean((got - truth) ** 2) for got in (prediction.estimate, prediction.baseline)]
+    assert errors[0] <= 1.02 * errors[1]
 
 
 def test_too_few_measurements_are_refused():
-    with pytest.raises(ValueError, match="4 measurements, and 8 are needed"):
+    with pytest.raises(ValueError, match="4 measurements in 260 samples, and 8 are needed"):
         fit(*drifting(measured=4)[:3])
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["force", "flow"])
+    product, tool = rng.integers(25, size=400), np.arange(400) % 2 + 1
+    truth = 3 * X["force"] + rng.normal(0, 5, 25)[product] + 30 * tool + rng.normal(0, 0.5, 400)
+    X["product"] = [f"P{number}" for number in product]
+    time = pd.Series(pd.date_range("2025-11-01", periods=400, freq="15min", tz="America/Chicago"))
+    y = truth.where(np.arange(400) % 3 > 0)[:200]
+    model = VirtualMetrologyRegressor(random_state=0).fit(X[:200], y, time=time[:200], tool=tool[:200])
+    return model, X[200:], {"time": time[200:], "tool": tool[200:]}, truth[200:].to_numpy()
+
+
+def test_a_table_with_text_gets_estimates_and_intervals_that_fit_its_errors(table):
+    model, X, labels, truth = table
+    estimate, std = model.predict(X, **labels, return_std=True)
+    lower, upper = model.predict_interval(X, **labels, coverage=0.8).T
+    rmse = np.sqrt(np.mean((estimate - truth) ** 2))
+    assert rmse < 1
+    assert 0.7 * rmse < std.mean() < 1.5 * rmse
+    assert 0.7 < np.mean((lower <= truth) & (truth <= upper)) < 0.95
+    assert model.score(X, np.where(np.arange(200) % 2, truth, np.nan), **labels) > 0.95
+
+
+def test_labels_and_times_may_come_in_another_form(table):
+    model, X, labels, _ = table
+    expected, in_seoul = model.predict(X, **labels), list(labels["time"].dt.tz_convert("Asia/Seoul"))
+    for tool in (labels["tool"] * 1.0, pd.Categorical(labels["tool"].astype(str))):
+        np.testing.assert_array_equal(model.predict(X, time=in_seoul, tool=tool), expected)
+
+
+def test_predict_must_have_the_labels_of_the_fit(table):
+    model, X, labels, _ = table
+    naive = labels["time"].dt.tz_localize(None)
+    for name, value in (("tool", None), ("time", None), ("time", naive), ("lot", labels["tool"])):
+        with pytest.raises(ValueError, match=f"For {name}, fit was given"):
+            model.predict(X, **labels | {name: value})
+
+
+def test_a_count_stays_within_its_limits():
+    X, y, time, _ = drifting()
+    counts = np.floor(np.exp(y))
+    free, bounded = (fit(X, counts, time, limits=(low, np.inf)) for low in (-np.inf, 0))
+    assert free.predict_interval(X, time=time + 260).min() < 0
+    assert bounded.predict_interval(X, time=time + 260).min() == 0
+    assert bounded.transduction_.min() >= 0

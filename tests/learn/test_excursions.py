@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from vm.learn.model import Model
+from vm.learn.model import fit_model
 from vm.learn.wafers import Columns, Wafers
 
 pytestmark = pytest.mark.xdist_group("excursions")
@@ -22,7 +22,7 @@ def line(slopes=SLOPES, sensor_noise=0.0, one_in=5, change=lambda X, y: None):
     wafers = Wafers.of(state + sensor_noise * rng.normal(size=state.shape), time)
     y = np.where(time % one_in == 0, 100 + state @ slopes + rng.normal(size=500), np.nan)
     change(wafers.X, y)
-    return Model.learn(wafers, y, Columns(np.arange(6), np.ones(6, dtype=bool))), wafers, y
+    return fit_model(wafers, y, Columns(np.arange(6), np.ones(6, dtype=bool))).model, wafers, y
 
 
 @pytest.fixture(scope="module")
@@ -36,21 +36,21 @@ def moved(case, rows, sensor, by, *, asked=ASKED, effect=0.0):
     X, seen = wafers.X.copy(), y.copy()
     X[rows, sensor] += by
     seen[rows] += effect
-    answer = model.answer(replace(wafers, X=X), seen, asked)
-    return answer.estimate - model.answer(wafers, y, asked).estimate, answer.is_excursion
+    after = model.condition(replace(wafers, X=X), seen).predict(asked)
+    return after.estimate - model.condition(wafers, y).predict(asked).estimate, after.is_extrapolated
 
 
 @pytest.mark.parametrize(("sensor", "by"), [(0, 7), (0, -20), (1, -8), (2, 10)])
 def test_an_excursion_keeps_its_size(exact, sensor, by):
     change, is_excursion = moved(exact, ASKED, sensor, by)
     assert is_excursion.all()
-    np.testing.assert_allclose(change / (by * SLOPES[sensor]), 1.1, atol=0.2)
+    np.testing.assert_allclose(change / (by * SLOPES[sensor]), 1, atol=0.15)
 
 
 def test_sensor_noise_does_not_water_it_down():
     # Least squares on such readings finds two thirds of the true slope.
     change, _ = moved(line(sensor_noise=0.7), ASKED, 0, 10)
-    np.testing.assert_allclose(change / 30, 1.1, atol=0.3)
+    np.testing.assert_allclose(change / 30, 1, atol=0.25)
 
 
 def test_a_whole_lot_that_is_far_out_keeps_it_too(exact):
@@ -67,7 +67,9 @@ def test_a_sensor_that_does_not_matter_sets_off_none(exact):
 def test_a_slope_that_is_barely_known_is_not_followed_far():
     # Its effect is 0.3 a unit beside noise of 1: about three standard errors, from 100 measurements.
     case = line(slopes=np.array([3.0, 2.0, -1.5, 0.3, 0, 0]))
-    assert np.abs(moved(case, ASKED, 3, 24)[0]).max() < 2
+    change, is_excursion = moved(case, ASKED, 3, 24)
+    assert not is_excursion.any()
+    assert np.abs(change).max() < 0.5 * 0.3 * 24
 
 
 def test_where_no_sensor_matters_none_does():
@@ -92,8 +94,7 @@ def test_one_far_out_measurement_lends_the_line_no_skill():
         X[MEASURED, 0] += 15
         y[MEASURED] += 30
 
-    model, _, _ = line(slopes=np.zeros(6), change=spoil)
-    assert not model.semi_supervised.excursions.is_watched.any()
+    assert not moved(line(slopes=np.zeros(6), change=spoil), ASKED, 0, 15)[1].any()
 
 
 @pytest.mark.parametrize("rows", [np.arange(150, 350), np.arange(500)], ids=["lasting", "everywhere"])
@@ -108,6 +109,7 @@ def test_a_measured_glitch_shortens_the_line_for_its_sensor_but_not_for_itself(e
     X[[MEASURED, 101], 0] += 10
     X[202, 1] += 10
     asked = np.array([MEASURED, 101, 202])
-    change = model.answer(replace(wafers, X=X), y, asked).estimate - model.answer(wafers, y, asked).estimate
+    after, before = (model.condition(given, y).predict(asked) for given in (replace(wafers, X=X), wafers))
+    change = after.estimate - before.estimate
     assert (change > [24, -np.inf, 16]).all()
     assert change[1] < 10

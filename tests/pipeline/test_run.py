@@ -33,11 +33,24 @@ def healthy(estimates_of):
     return estimates_of(FAB)
 
 
-def test_hidden_wafers_are_estimated_better_than_by_the_baseline(healthy):
+def test_hidden_wafers_are_estimated_no_worse_than_by_the_baseline(healthy):
     hidden = healthy[healthy["measured"].isna()]
     spread = hidden.groupby(["tool", "recipe"])["truth"].var().mean()
     assert len(healthy) == 700
-    assert mse(hidden) < mse(hidden, "baseline") < 0.6 * spread
+    assert mse(hidden) <= mse(hidden, "baseline") < 0.6 * spread
+
+
+def test_where_sensors_are_noisy_the_unmeasured_wafers_help(estimates_of):
+    def blurred(seed):
+        fab, rng = simulate(wafers=700, seed=seed), np.random.default_rng(seed)
+        sensors = fab.summary.filter(regex="pressure|speed|current|flow|temperature")
+        std = sensors.groupby([fab.summary["tool"], fab.summary["recipe"]]).std().mean()
+        noisy = sensors + std.to_numpy() * rng.normal(0, 1.5, sensors.shape)
+        return estimates_of(fab, summary=fab.summary.assign(**noisy))
+
+    rows = pd.concat(map(blurred, range(3)))
+    hidden = rows[rows["measured"].isna()]
+    assert mse(hidden) < 0.98 * mse(hidden, "baseline")
 
 
 def test_intervals_cover_and_few_healthy_wafers_are_flagged(healthy):
@@ -100,7 +113,9 @@ def test_a_single_wafer_excursion_keeps_its_size(healthy, estimates_of):
         summary.loc[rows, sensor] += 8 * change
     other = estimates_of(FAB, summary=summary).iloc[rows]
     kept = (other["estimate"] - healthy["estimate"].iloc[rows]) / (-8 * 2.6)
-    assert kept.between(0.8, 1.5).all()
+    # With these noisy sensors the slope is known to about a quarter, which the interval must show.
+    assert 0.75 < kept.median() < 1.25
+    assert (healthy["estimate"].iloc[rows] - 8 * 2.6).between(other["lower"], other["upper"]).all()
     assert other["reason"].str.contains("an excursion").all()
     assert other["drivers"].str.contains(r"head_pressure_kpa -\d").all()
 

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from vm.errors import ConfigError
 from vm.estimate.fitting import Fitted, sensors_of
 from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.levels import Levels
-from vm.learn.model import Answer
+from vm.learn.folds import find_folds
+from vm.learn.gp.levels import Levels
+from vm.learn.model import Prediction
 from vm.learn.views import find_views
 from vm.learn.wafers import Wafers
 
@@ -33,7 +34,7 @@ class Standardised:
     def of(cls, fitted: Fitted, wafers: Wafers, y: Floats) -> Self:
         measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
         rows = np.union1d(measured, unmeasured[evenly(len(unmeasured), _MOST_UNMEASURED)])
-        levels, X = Levels.learn(y[measured], wafers.regime[measured]), _scores(fitted, wafers[rows])
+        levels, X = Levels.fit(y[measured], wafers.regime[measured]), fitted.model.scores(wafers[rows])
         views = find_views(X, sensors_of(fitted.columns).tolist(), 3)
         return cls(fitted, levels, rows, X, levels.standardise(y[rows], wafers.regime[rows]), views)
 
@@ -43,7 +44,7 @@ class Standardised:
         return REGRESSORS[method](views=self.views if len(self.views) > 1 else None).fit(self.X, self.y)
 
     def inputs(self, wafers: Wafers) -> Floats:
-        return _scores(self.fitted, wafers)
+        return self.fitted.model.scores(wafers)
 
     def predict(self, regressor: BaseEstimator, wafers: Wafers) -> Floats:
         standardised = regressor.predict(self.inputs(wafers)).ravel()
@@ -59,20 +60,17 @@ def check_method(method: str) -> None:
 
 
 def served_instead(
-    method: str, fitted: Fitted, wafers: Wafers, y: Floats, rows: Ints, answer: Answer
+    method: str, fitted: Fitted, wafers: Wafers, y: Floats, rows: Ints, prediction: Prediction
 ) -> Floats:
-    """The estimates of the configured method. A challenger is fitted afresh, blind to its runs."""
+    """The estimates of the configured method. A challenger is fitted afresh, blind to each fold in turn."""
     if method in ("vm", "baseline"):
-        return answer.estimate if method == "vm" else answer.baseline
-    estimate, is_measured = np.empty(len(rows)), ~np.isnan(y[rows])
-    fold = np.where(is_measured, np.cumsum(is_measured) % _FOLDS, -1)
-    for number in np.unique(fold):
-        own, seen = rows[fold == number], y.copy()
-        seen[own] = np.nan
-        data = Standardised.of(fitted, wafers, seen)
-        estimate[fold == number] = data.predict(data.learn(method), wafers[own])
+        return prediction.estimate if method == "vm" else prediction.baseline
+    estimate, fold = np.empty(len(rows)), np.full(len(y), -1)
+    fold[~np.isnan(y)] = find_folds(wafers, ~np.isnan(y), _FOLDS)
+    for number in np.unique(fold[rows]):
+        data, is_asked = (
+            Standardised.of(fitted, wafers, np.where(fold == number, np.nan, y)),
+            fold[rows] == number,
+        )
+        estimate[is_asked] = data.predict(data.learn(method), wafers[rows[is_asked]])
     return estimate
-
-
-def _scores(fitted: Fitted, wafers: Wafers) -> Floats:
-    return np.nan_to_num(fitted.model.semi_supervised.preparation.scores(wafers.X, wafers.regime)[0])

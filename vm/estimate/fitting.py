@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
@@ -13,16 +14,15 @@ from vm.config import Config
 from vm.errors import ConfigError
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
-from vm.learn.chain import Chain
-from vm.learn.model import PARTS, Answer, Model
+from vm.learn.model import PARTS, Model, Posterior, Prediction, fit_model
 from vm.learn.wafers import Columns, Wafers, code
-from vm.learn.wear import is_reset
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
 from vm.store import Store
 
 _GROWTH = 1.2  # a refit is due when the measurements have grown by this factor
 _OLDEST = pd.Timedelta(days=7)
+_MOST_CATEGORIES = 12  # text columns; each costs a kernel
 _EPOCH = pd.Timestamp(0, tz="UTC")
 
 
@@ -33,36 +33,41 @@ class Fitted:
     name: str
     model: Model
     columns: list[str]
+    categories: list[str]
     fitted_at: str
     settings: str
     regimes: dict[int, int]  # the number of runs in each
     measured: Ints  # the names of the measured wafers
     values: Floats
-    presence: Floats  # for each column, the share of runs that had it
 
     @classmethod
-    def learn(
+    def fit(
         cls, config: Config, window: Window, target: str, y: Floats, cutoff: pd.Timestamp, era: Ints
-    ) -> Self:
-        columns = informative_columns(window)
-        wafers, is_measured = as_wafers(window, columns, era), ~np.isnan(y)
-        is_level = np.array([Feature.parse(name).statistic in ("active_median", "value") for name in columns])
-        model = Model.learn(
+    ) -> tuple[Self, Posterior]:
+        columns, categories = informative_columns(window), _informative_categories(window)
+        wafers, is_measured = as_wafers(window, columns, era, categories), ~np.isnan(y)
+        is_level = np.array([Feature.parse(name).is_level for name in columns])
+        posterior = fit_model(
             wafers, y, Columns(code(sensors_of(columns)), is_level), configured_views(config, columns)
         )
         identity = [target, cutoff.isoformat(), str(window.runs["started_at"].iloc[0]), settings_of(config)]
         digest = hashlib.sha256(json.dumps(identity).encode() + y.tobytes()).hexdigest()[:8]
-        return cls(
+        fitted = cls(
             name=f"{cutoff:%Y%m%dT%H%M}-{digest}",
-            model=model,
+            model=posterior.model,
             columns=columns,
+            categories=categories,
             fitted_at=cutoff.isoformat(),
             settings=settings_of(config),
             regimes=pd.Series(wafers.regime).value_counts().to_dict(),
             measured=wafers.name[is_measured],
             values=y[is_measured],
-            presence=np.asarray(pd.DataFrame(~np.isnan(wafers.X)).groupby(wafers.regime).mean().min()),
         )
+        return fitted, posterior
+
+    def wafers(self, window: Window, era: Ints | None = None) -> Wafers:
+        """The window as this model takes it."""
+        return as_wafers(window, self.columns, era, self.categories)
 
     def is_due(self, config: Config, wafers: Wafers, y: Floats, cutoff: pd.Timestamp) -> bool:
         """Whether the weights should be learned afresh. Between refits, measurements still count at once."""
@@ -77,8 +82,8 @@ class Fitted:
             or any(count > 3 * self.regimes.get(regime, 0) for regime, count in runs.items())
         )
 
-    def record(self, window: Window, y: Floats, held_out: Answer, sample: Answer) -> dict[str, Any]:
-        """The model's row in the store, but for its target. `sample` is the answer for any wafers."""
+    def record(self, window: Window, y: Floats, held_out: Prediction, sample: Prediction) -> dict[str, Any]:
+        """The model's row in the store, but for its target. `sample` is the prediction for any wafers."""
         truth, sensors = y[~np.isnan(y)], sensors_of(self.columns)
         sway = self.by_sensor(sample.effects).std().fillna(0)
         shares = (sway / (sway.sum() or 1)).nlargest(20)
@@ -94,17 +99,17 @@ class Fitted:
             "baseline_mse": np.mean((held_out.baseline - truth) ** 2),
             "weights": json.dumps(dict(zip(PARTS, self.model.weights.round(3).tolist(), strict=True))),
             "views": json.dumps([sorted(set(sensors[view])) for view in self.model.views]),
-            "counters": json.dumps(list(sensors[self.model.semi_supervised.preparation.counters.columns])),
+            "counters": json.dumps(list(sensors[self.model.counters])),
             "drivers": json.dumps(shares[shares > 0].round(3).to_dict()),
             "settings": self.settings,
+            "constants": json.dumps(asdict(self.model.settings)),
         }
 
     def is_reset(self, wafers: Wafers) -> pd.DataFrame:
         """A column for each long-lived wear counter. The other parts go as a matter of course."""
-        counters = self.model.semi_supervised.preparation.counters
-        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
-        names = sensors_of(self.columns)[counters.columns]
-        return pd.DataFrame(resets, columns=names).loc[:, counters.is_long_lived]
+        sensors = sensors_of(self.columns)
+        resets = {sensors[column]: rows for column, rows in self.model.overhauls(wafers).items()}
+        return pd.DataFrame(resets, index=range(len(wafers)), dtype=bool)
 
     def by_sensor(self, effects: Floats) -> pd.DataFrame:
         """Sum the effects of each sensor's features."""
@@ -112,19 +117,29 @@ class Fitted:
         return pd.DataFrame(effects @ np.eye(len(names))[which], columns=names)
 
 
-def as_wafers(window: Window, columns: list[str], era: Ints | None = None) -> Wafers:
+def as_wafers(
+    window: Window, columns: list[str], era: Ints | None = None, categories: Sequence[str] = ()
+) -> Wafers:
     runs = window.runs
     seconds = (runs["started_at"] - _EPOCH).dt.total_seconds()
     labels = {label: runs[label] for label in ("tool", "context", "lot")}
-    return Wafers.of(window.matrix(columns), seconds, name=runs["run_id"], era=era, **labels)
+    texts = window.categories.reindex(index=runs.index, columns=categories).astype("str").fillna("")
+    codes = code(texts.to_numpy().ravel()).reshape(texts.shape)
+    return Wafers.of(window.matrix(columns), seconds, codes, name=runs["run_id"], era=era, **labels)
 
 
 def informative_columns(window: Window) -> list[str]:
-    """One of each set of identical columns. A constant one stays only to have its sensor watched."""
+    """One of each set of identical columns."""
     first: dict[bytes, str] = {}
     for name, values in zip(window.columns, window.X.T, strict=True):
         first.setdefault(hashlib.sha1(values.tobytes()).digest(), name)
     return list(first.values())
+
+
+def _informative_categories(window: Window) -> list[str]:
+    """Text columns whose values recur; a serial number says nothing of another run."""
+    counts = window.categories.nunique().sort_index()
+    return list(counts[(counts > 1) & (counts <= len(window.runs) / 2)].index[:_MOST_CATEGORIES])
 
 
 def sensors_of(columns: list[str]) -> np.ndarray:

@@ -1,52 +1,43 @@
-"""Conformal intervals: the model's spread, stretched to cover its recent out-of-sample errors."""
-
-from dataclasses import dataclass
-from math import ceil
+"""From the model's standard deviation to intervals and risks, within what is physically possible."""
 
 import numpy as np
 import pandas as pd
 
-from vm.config import Limits
+from vm.config import Config, Limits
 from vm.learn.arrays import Floats, Ints
+from vm.learn.calibration import Calibration
+from vm.learn.model import Prediction
 
-RECENT = 300  # errors; a schedule forgets older ones, so that its intervals follow drift
-_REGIME_DOUBT = 10  # errors that a regime needs to have half a say in its own width
+_RECENT = 300  # errors; a schedule forgets older ones, so that its intervals follow drift
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """The sizes of past errors, each in units of its wafer's spread times its regime's factor."""
+def calibrate(held_out: Floats, first: Floats, regime: Ints) -> Calibration:
+    """From the measured runs' standardised residuals: held out, and of first estimates, which may be NaN."""
+    # A first estimate's error is the truest there is, unless it stems from a much younger model.
+    is_first = ~np.isnan(first) & (np.arange(len(first)) >= len(first) / 2)
+    recent = slice(-_RECENT if is_first.any() else None, None)
+    return Calibration.fit(np.where(is_first, first, held_out)[recent], regime[recent])
 
-    sizes: Floats  # ascending
-    factors: pd.Series
 
-    @classmethod
-    def learn(cls, errors: Floats, regime: Ints) -> "Calibration":
-        """`errors` are divided by the spread that the model gave them."""
-        squares = pd.Series(errors**2)
-        squares = squares.clip(upper=squares.quantile(0.97))
-        squares = (squares / squares.mean()).fillna(1)
-        own = squares.groupby(regime)
-        factors = np.sqrt((own.sum() + _REGIME_DOUBT) / (own.size() + _REGIME_DOUBT))
-        # An error must not shrink itself, so it is measured against the factor of the others.
-        others = (own.transform("sum") - squares + _REGIME_DOUBT) / (
-            own.transform("size") - 1 + _REGIME_DOUBT
-        )
-        return cls(np.sort(np.abs(errors) / np.sqrt(others.to_numpy())), factors)
-
-    def widened(self, spread: Floats, regime: Ints) -> Floats:
-        return np.asarray(spread * self.factors.reindex(regime, fill_value=1.0).to_numpy())
-
-    def stretch(self, coverage: float) -> float:
-        """The half-width in widened spreads; NaN where the errors are too few to promise `coverage`."""
-        rank = round((len(self.sizes) + 1) * coverage, 9)
-        if ceil(rank) > len(self.sizes):
-            return np.nan
-        return float(np.interp(rank, np.arange(1, len(self.sizes) + 1), self.sizes))
-
-    def out_of_spec(self, estimate: Floats, widened: Floats, spec: Limits) -> Floats:
-        """The share of past errors, taken with either sign, that would carry each wafer past a limit."""
-        errors = np.concatenate([-self.sizes[::-1], self.sizes])
-        below = np.searchsorted(errors, (spec.lower - estimate) / widened)
-        above = len(errors) - np.searchsorted(errors, (spec.upper - estimate) / widened, "right")
-        return np.asarray((below + above + 0.5) / (len(errors) + 1))
+def with_intervals(
+    config: Config, target: str, calibration: Calibration, prediction: Prediction, regime: Ints
+) -> pd.DataFrame:
+    """The numeric columns of the estimates. Intervals and risks are NaN where the errors are too few."""
+    limits, spec = config.metrology.limits.get(target, Limits()), config.specs.get(target)
+    estimate, std = prediction.estimate, prediction.std
+    half_width = calibration.half_width(std, regime, config.model.coverage)
+    values = {
+        "estimate": estimate,
+        "baseline": prediction.baseline,
+        "graph": prediction.graph,  # for the ablation; it is not stored
+        "lower": estimate.clip(limits.lower, limits.upper) - half_width,
+        "upper": estimate.clip(limits.lower, limits.upper) + half_width,
+    }
+    risk = np.full(len(std), np.nan)
+    if spec and not np.isnan(half_width).any():
+        # No wafer can cross a spec limit that lies at or beyond a physical one.
+        lower = spec.lower if spec.lower > limits.lower else -np.inf
+        upper = spec.upper if spec.upper < limits.upper else np.inf
+        risk = calibration.risk(estimate, std, regime, lower, upper)
+    bounded = {name: column.clip(limits.lower, limits.upper) for name, column in values.items()}
+    return pd.DataFrame(bounded | {"spread": std, "out_of_spec": risk})

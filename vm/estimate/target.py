@@ -11,14 +11,14 @@ from vm.estimate import changes as breaks
 from vm.estimate.challengers import served_instead
 from vm.estimate.fallback import fallback
 from vm.estimate.fitting import Fitted, as_wafers
-from vm.estimate.intervals import RECENT, Calibration
+from vm.estimate.intervals import calibrate, with_intervals
 from vm.estimate.picks import propose
 from vm.estimate.screening import screen, usable_values
 from vm.estimate.trust import judge
 from vm.estimate.trust.flags import TrustFlag
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.model import FEWEST_MEASUREMENTS, Answer
+from vm.learn.model import FEWEST_MEASUREMENTS, Posterior
 from vm.learn.wafers import Wafers
 from vm.schemas.results import CHANGES
 
@@ -60,87 +60,68 @@ def estimate_target(task: Task) -> Result:
         return Result(estimates, screened, picks=picks)
 
     forecasts = task.forecasts.reindex(runs["run_id"])
-    surprises = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
-    fitted, wafers, changes = _up_to_date(task, y, surprises)
+    first_residuals = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
+    fitted, posterior, wafers, changes = _up_to_date(task, y, first_residuals)
 
-    # All are answered at once, since most of the work is the same for any number of wafers.
+    # All are estimated at once, since much of the work is the same for any number of wafers.
     is_refit, measured = fitted is not task.fitted, np.flatnonzero(~np.isnan(y))
     groups = task.asked, measured, evenly(len(y), _FOR_DRIVERS * is_refit)
     rows = np.unique(np.concatenate(groups))
-    answer, doubt = fitted.model.answer_with_doubt(wafers, y, rows)
-    _, held_out, sample = (answer.of(np.searchsorted(rows, own)) for own in groups)
+    prediction = posterior.predict(rows)
+    _, held_out, sample = (prediction[np.searchsorted(rows, group)] for group in groups)
     record = fitted.record(window, y, held_out, sample) | {"target": task.target} if is_refit else None
 
-    answer = answer._replace(estimate=served_instead(config.model.method, fitted, wafers, y, rows, answer))
-    asked, held_out, _ = (answer.of(np.searchsorted(rows, own)) for own in groups)
-    estimates, flags = _estimates(task, fitted, wafers, asked, held_out, y, surprises)
-    estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags, changes))
-    picks = propose(
-        window,
-        screened,
-        task.asked,
-        task.budget,
-        horizon,
-        covariance=lambda candidates: doubt(np.searchsorted(rows, candidates)),
-        risk=estimates["out_of_spec"].to_numpy(),
+    served = served_instead(config.model.method, fitted, wafers, y, rows, prediction)
+    asked, held_out = (
+        replace(prediction, estimate=served)[np.searchsorted(rows, group)] for group in groups[:2]
     )
+    residuals = (y[measured] - held_out.estimate) / held_out.std
+    calibration = calibrate(residuals, first_residuals[measured], wafers.regime[measured])
+    estimates = with_intervals(config, task.target, calibration, asked, wafers.regime[task.asked])
+    estimates = estimates.assign(drivers=_drivers(fitted.by_sensor(asked.effects)), model=fitted.name)
+
+    lack = f"too few measurements ({len(measured)}) for a {config.model.coverage:.0%} interval"
+    flags = [
+        TrustFlag(estimates["lower"].isna().to_numpy(), lack),
+        TrustFlag(asked.is_extrapolated, "an excursion, whose size is extrapolated"),
+    ]
+    estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags, changes))
+
+    def covariance(candidates: Ints) -> Floats:
+        std = prediction.std[np.searchsorted(rows, candidates)]
+        std = std / std.max()  # so that picks are the same in any unit
+        return np.asarray(posterior.correlation(candidates) * np.outer(std, std))
+
+    risk = estimates["out_of_spec"].to_numpy()
+    picks = propose(window, screened, task.asked, task.budget, horizon, covariance=covariance, risk=risk)
     return Result(estimates, screened, fitted, record, changes, picks)
 
 
-def _up_to_date(task: Task, y: Floats, surprises: Floats) -> tuple[Fitted, Wafers, list[breaks.Change]]:
-    """The model, fitted afresh if that is due; the window as it takes it; and the breaks in the window."""
-    window, runs = task.window, task.window.runs
-    new_shifts = breaks.shifts(runs, surprises, task.target, task.shifts)
+def _up_to_date(
+    task: Task, y: Floats, first_residuals: Floats
+) -> tuple[Fitted, Posterior, Wafers, list[breaks.Change]]:
+    """The model, fitted afresh if that is due; its posterior; the window as it takes it; and the breaks."""
+    window, runs, fitted = task.window, task.window.runs, task.fitted
+    new_shifts = breaks.shifts(runs, first_residuals, task.target, task.shifts)
     old_shifts = map(breaks.Change._make, task.shifts[list(CHANGES.key)].itertuples(index=False))
     changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
     era = breaks.eras(runs, changes)
 
-    fitted, wafers = task.fitted, as_wafers(window, [], era)
-    if fitted is None or new_shifts or fitted.is_due(task.config, wafers, y, task.cutoff):
-        fitted = Fitted.learn(task.config, window, task.target, y, task.cutoff, era)
-    wafers = replace(wafers, X=window.matrix(fitted.columns))
-    return fitted, wafers, changes + breaks.counter_resets(runs, fitted.is_reset(wafers), changes)
-
-
-def _estimates(
-    task: Task, fitted: Fitted, wafers: Wafers, asked: Answer, held_out: Answer, y: Floats, surprises: Floats
-) -> tuple[pd.DataFrame, list[TrustFlag]]:
-    """The model's columns, and its reasons for low trust."""
-    settings = task.config.model
-    measured = np.flatnonzero(~np.isnan(y))
-    # A first estimate's error is the truest there is, unless it stems from a much younger model.
-    is_forecast = ~np.isnan(surprises[measured]) & (np.arange(len(measured)) >= len(measured) / 2)
-    errors = np.where(is_forecast, surprises[measured], (y[measured] - held_out.estimate) / held_out.spread)
-    recent = slice(-RECENT if is_forecast.any() else None, None)
-    calibration = Calibration.learn(errors[recent], wafers.regime[measured][recent])
-    widened = calibration.widened(asked.spread, wafers.regime[task.asked])
-    stretch = calibration.stretch(settings.coverage)
-
-    flags = [TrustFlag(asked.is_excursion, "an excursion, whose size is extrapolated")]
-    spec = task.config.specs.get(task.target)
-    if np.isnan(stretch):
-        lack = f"too few measurements ({len(measured)}) for a {settings.coverage:.0%} interval"
-        flags, spec = [TrustFlag(np.ones(len(task.asked), dtype=bool), lack), *flags], None
-    estimates = pd.DataFrame(
-        {
-            "estimate": asked.estimate,
-            "baseline": asked.baseline,
-            "graph": asked.graph,  # for the ablation; it is not stored
-            "lower": asked.estimate - stretch * widened,
-            "upper": asked.estimate + stretch * widened,
-            "spread": asked.spread,
-            "out_of_spec": calibration.out_of_spec(asked.estimate, widened, spec) if spec else np.nan,
-            "drivers": _drivers(fitted.by_sensor(asked.effects)),
-            "model": fitted.name,
-        }
-    )
-    return estimates, flags
+    if fitted is None or new_shifts or fitted.is_due(task.config, as_wafers(window, []), y, task.cutoff):
+        fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
+        wafers = fitted.wafers(window, era)
+    else:
+        wafers = fitted.wafers(window, era)
+        posterior = fitted.model.condition(wafers, y)
+    return fitted, posterior, wafers, changes + breaks.counter_resets(runs, fitted.is_reset(wafers), changes)
 
 
 def _drivers(effects: pd.DataFrame) -> list[str]:
     values, names = effects.to_numpy(), effects.columns.to_numpy()
     top = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :3]
     return [
-        ", ".join(f"{name} {effect:+.2g}" for name, effect in zip(own, sizes, strict=True) if effect)
-        for own, sizes in zip(names[top].tolist(), np.take_along_axis(values, top, 1).tolist(), strict=True)
+        ", ".join(f"{name} {effect:+.2g}" for name, effect in zip(sensors, sizes, strict=True) if effect)
+        for sensors, sizes in zip(
+            names[top].tolist(), np.take_along_axis(values, top, 1).tolist(), strict=True
+        )
     ]

@@ -12,8 +12,8 @@ from xgboost import XGBRegressor
 
 from vm.estimate.fallback import mean_of_others
 from vm.learn.arrays import Floats, Ints
-from vm.learn.levels import Levels
-from vm.learn.scores import NormalScores
+from vm.learn.features.scores import Scores
+from vm.learn.gp.levels import Levels
 from vm.learn.wafers import Wafers
 
 _MOST_COMPONENTS = 8
@@ -33,7 +33,7 @@ class Case:
 
     @cached_property
     def level(self) -> Floats:
-        return Levels.learn(self.y[self.measured], self.wafers.regime[self.measured]).mean(self.wafers.regime)
+        return Levels.fit(self.y[self.measured], self.wafers.regime[self.measured]).mean(self.wafers.regime)
 
 
 def context_mean(case: Case) -> Floats:
@@ -51,8 +51,8 @@ def moving_average(case: Case, alpha: float = 0.3) -> Floats:
 def pls(case: Case) -> Floats:
     """With the number of components chosen by cross-validation."""
     known, wanted = case.wafers[case.measured], case.wafers[case.scored]
-    scores = NormalScores.learn(known.X, known.regime)
-    X, new = (np.nan_to_num(scores(own.X, own.regime)[0]) for own in (known, wanted))
+    scores = Scores.fit(known.X, known.regime)
+    X, new = (scores.transform(side.X, side.regime) for side in (known, wanted))
     y = (case.y - case.level)[case.measured]
     splits = list(KFold(4, shuffle=True, random_state=0).split(X))
     most = min(

@@ -18,8 +18,8 @@ from vm.evaluation.trial import CO_TRAINING, Trial
 from vm.history.known import History, Known
 from vm.history.window import Window, latest_window
 from vm.learn.classic import CLASSIFIERS, REGRESSORS, Diagnosis, diagnose
+from vm.learn.features.scores import Scores
 from vm.learn.model import FEWEST_MEASUREMENTS
-from vm.learn.scores import NormalScores
 from vm.learn.views import find_views
 from vm.pipeline.cutoff import Progress
 from vm.pipeline.jobs import ingest
@@ -129,7 +129,7 @@ def _challengers(config: Config, methods: Sequence[str]) -> list[str]:
 def _diagnose(config: Config, window: Window, truth: pd.DataFrame) -> Diagnosis:
     columns = informative_columns(window)
     wafers, y = as_wafers(window, columns), usable_values(truth, len(window.runs))
-    X = np.nan_to_num(NormalScores.learn(wafers.X, wafers.regime)(wafers.X, wafers.regime)[0])
+    X = Scores.fit(wafers.X, wafers.regime).transform(wafers.X, wafers.regime)
     views = configured_views(config, columns) or find_views(X, sensors_of(columns).tolist())
     residuals = y - Case(wafers, y, np.arange(0)).level
     return diagnose(X, residuals / (np.nanstd(residuals) or 1), views, random_state=0)

@@ -1,7 +1,7 @@
 """A bounded stretch of runs, laid out as one table of numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from vm.schemas.names import SEPARATOR, Feature
 from vm.store.lookup import is_in
 
 _MOST_MEASURED = 2500  # the graph solve grows with the cube of this
-_MOST_CATEGORIES = 20
+_MOST_CATEGORIES = 20  # values of a text column, for each to become a column of X
 _OVERLAP = 8  # neighbouring windows share one part in this many, so that no run is estimated at an edge
 
 
@@ -25,6 +25,7 @@ class Window:
     columns: list[str]
     X: np.ndarray
     measurements: pd.DataFrame  # of targets; `row` is the run's position
+    categories: pd.DataFrame = field(default_factory=pd.DataFrame)  # the text columns, however many values
 
     @cached_property
     def regime(self) -> np.ndarray:
@@ -57,9 +58,9 @@ def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.
     while len(due):
         start = start_for(end)
         margin = (end - start) // _OVERLAP if start else 0
-        own, due = due[due >= start + margin], due[due < start + margin]
-        if len(own):
-            yield slice(start, end), own - start
+        answered, due = due[due >= start + margin], due[due < start + margin]
+        if len(answered):
+            yield slice(start, end), answered - start
         if len(due):
             end = max(min(due[-1] + 1 + margin, end - 1), end_for(0))
 
@@ -83,8 +84,11 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     everyone = np.arange(len(runs))
     is_by_position = sensors.step is not None and sensors.step == sensors.tool
     routes = runs.groupby("tool").indices if is_by_position else {"": everyone}
-    blocks = [(own, *_by_position(features, rows[own], route)) for route, own in routes.items()]
-    for name, values in features.categories.iloc[rows].items():
+    blocks = [
+        (on_route, *_by_position(features, rows[on_route], route)) for route, on_route in routes.items()
+    ]
+    categories = features.categories.iloc[rows].reset_index(drop=True)
+    for name, values in categories.items():
         if values.nunique() <= _MOST_CATEGORIES:
             flags = pd.get_dummies(values, dtype=float).mask(values.isna(), axis=0)
             names = [Feature.parse(name)._replace(statistic=f"is {v}".replace("|", "/")).name for v in flags]
@@ -96,15 +100,15 @@ def load_window(history: History, known: Known, span: slice) -> Window:
 
     columns = pd.Index(sorted({name for _, names, _ in blocks for name in names}))
     X = np.full((len(runs), len(columns)), np.nan)
-    for own, names, values in blocks:
-        X[np.ix_(own, columns.get_indexer(names))] = values
-    return Window(runs, list(columns), X, bare.measurements)
+    for places, names, values in blocks:
+        X[np.ix_(places, columns.get_indexer(names))] = values
+    return Window(runs, list(columns), X, bare.measurements, categories)
 
 
 def _within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
-    own = known.measurements[known.measurements["role"] == role]
-    own = own.assign(row=pd.Index(runs["run_id"]).get_indexer(own["run_id"]))
-    return own[own["row"] >= 0].sort_values("row", kind="stable")
+    found = known.measurements[known.measurements["role"] == role]
+    found = found.assign(row=pd.Index(runs["run_id"]).get_indexer(found["run_id"]))
+    return found[found["row"] >= 0].sort_values("row", kind="stable")
 
 
 def _by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:

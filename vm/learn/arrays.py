@@ -1,11 +1,41 @@
-"""Array types."""
+"""Array types, and tables of row-aligned arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each field has a row per wafer: an array, a dict of arrays, or other `Rows`."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> Self:
+        return self._map(lambda array: array[rows])
+
+    def __add__(self, other: Self) -> Self:
+        return self._map(lambda *arrays: np.concatenate(arrays), other)
+
+    def _map(self, function: Callable[..., Any], *others: Self) -> Self:
+        def apply(first: Any, *rest: Any) -> Any:
+            if isinstance(first, Rows):
+                return first._map(function, *rest)
+            if isinstance(first, dict):
+                return {key: function(first[key], *(other[key] for other in rest)) for key in first}
+            return function(first, *rest)
+
+        tables = (self, *others)
+        return type(self)(*(apply(*(getattr(t, field.name) for t in tables)) for field in fields(self)))
 
 
 def evenly(count: int, most: int) -> Ints:

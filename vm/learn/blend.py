@@ -1,23 +1,24 @@
 """Weights for the parts of an estimate, from their errors on held-out measurements."""
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.special import softmax
 
 from vm.learn.arrays import Floats
+from vm.learn.settings import Settings
 
-_RESAMPLES = 50
-_PRIOR_WORTH = 3.0  # measurements' worth of squared error that straying from the prior costs
+_ENOUGH_TO_TELL = 50  # measurements; with fewer, a verdict against the blend is mostly chance
+_USUAL_STD = 0.75  # the quantile beyond which an error counts less for having been expected
 
 
-def blend_weights(parts: Floats, truth: Floats, prior: Floats, seed: int) -> Floats:
-    """Non-negative weights that sum to 1: least squares, shrunk to `prior` and averaged over resamples."""
-    errors = parts - truth[:, None]
-    errors = (errors / (np.sqrt(np.mean((errors @ prior) ** 2)) or 1)).round(6)
-    # With weights that sum to 1, both the errors and the distance from the prior are linear in them.
-    pull = np.sqrt(_PRIOR_WORTH) * (np.eye(len(prior)) - prior[:, None])
-    total = np.zeros(len(prior))
-    for counts in np.random.default_rng(seed).exponential(size=(_RESAMPLES, len(truth))):
-        system = np.vstack([np.sqrt(counts)[:, None] * errors, pull, np.ones(len(prior))])
-        weights, _ = nnls(system, np.eye(1, len(system), len(system) - 1)[0])
-        total += weights / weights.sum()
-    return total / _RESAMPLES
+def blend_weights(errors: Floats, std: Floats, settings: Settings) -> Floats:
+    """Bayesian model averaging, tempered since no part is the true model. `errors` is (wafers, parts).
+
+    The last part is the baseline, which has all the weight unless the blend beats it.
+    """
+    # A regime's only measurement has a huge error, which must not decide.
+    errors = (errors / np.maximum(std, np.quantile(std, _USUAL_STD))[:, None]).round(6)
+    mse = np.mean(errors**2, axis=0)
+    weights: Floats = softmax(np.log(settings.blend_prior) - np.sqrt(len(errors)) * np.log(mse + 1e-12))
+    if len(errors) >= _ENOUGH_TO_TELL and np.mean((errors @ weights) ** 2) >= mse[-1]:
+        return np.eye(1, len(weights), len(weights) - 1).ravel()
+    return weights

@@ -1,35 +1,37 @@
 """A straight-line account of the estimates, to say which features moved them."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from scipy.linalg import solve
 
-from vm.learn.arrays import Floats
-from vm.learn.gaussian import GaussianProcess
-from vm.learn.member import Sample
-from vm.learn.signals import Signals
+from vm.learn.arrays import Floats, Singles
+from vm.learn.ensemble import Ensemble
+from vm.learn.features.inputs import Inputs
 
-_RIDGES = (0.5, 30.0)  # times the number of features; neighbours' slopes are easily confounded with drift
+_RIDGE = 1.0  # of a kernel with a variance near 1
 
 
-@dataclass(frozen=True)
-class Drivers:
-    """The standardised target per unit of each feature's score, on the wafer and on those around it."""
+def fit_slopes(ensemble: Ensemble, inputs: Inputs, values: Floats) -> Singles:
+    """Ridge regression of standardised `values` on each layer of each feature, weighted by its relevance."""
+    weights: Singles = np.zeros(inputs.layers.shape[2:], np.float32)
+    for member in ensemble.members:
+        weights[:, member.features] += (
+            member.hyper.linear + member.hyper.relevance / member.hyper.relevance.sum()
+        )
+    weights *= ensemble.mapping.sources >= 0  # a component names no sensor
+    weights /= weights.sum()
+    X = inputs.layers[:, 0].reshape(len(values), -1)
+    X = X - X.mean(axis=0)
+    gram = ((X * weights.ravel()) @ X.T).astype(float)
+    alpha = solve(gram + _RIDGE * np.eye(len(X)), values, assume_a="pos")
+    return np.asarray(weights * (alpha @ X).reshape(weights.shape), np.float32)
 
-    own: Floats
-    of_neighbours: Floats
 
-    @classmethod
-    def learn(cls, sample: Sample, process: GaussianProcess) -> Self:
-        signals = sample.signals
-        values = np.where(np.isnan(sample.y), sample.estimates(process), sample.target)
-        X, features = np.hstack([signals.layers[:, 0], signals.surroundings]), signals.layers.shape[2]
-        X -= X.mean(axis=0)
-        penalty = features * np.diag(np.repeat(_RIDGES, features))
-        return cls(*np.split(solve(X.T @ X + penalty, X.T @ values, assume_a="pos"), 2))
-
-    def effects(self, signals: Signals) -> Floats:
-        """What each feature adds to each wafer's estimate."""
-        return self.own * signals.layers[:, 0] + self.of_neighbours * signals.surroundings
+def effects(ensemble: Ensemble, slopes: Singles, inputs: Inputs) -> Floats:
+    """What each kept feature adds to each wafer's estimate, in the target's units."""
+    scale = ensemble.members[0].levels.scale(inputs.labels["regime"])
+    is_source = ensemble.mapping.sources[:, None] == np.arange(len(ensemble.mapping.features))
+    added: Floats = scale[:, None] * (np.einsum("wli,li->wi", inputs.layers[:, 0], slopes) @ is_source)
+    if ensemble.excursions and len(rows := np.flatnonzero(inputs.lift)):
+        shares = inputs.lift_error[rows] / inputs.lift_error[rows].sum(axis=1, keepdims=True)
+        added[np.ix_(rows, ensemble.excursions.features)] += inputs.lift[rows, None] * shares
+    return added

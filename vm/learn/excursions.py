@@ -5,152 +5,127 @@ from typing import Self
 
 import numpy as np
 
-from vm.learn import kernels
-from vm.learn.arrays import Floats, Ints, Mask, evenly
-from vm.learn.gauge import FAR, Gauge, is_alike, is_steady
-from vm.learn.gaussian import GaussianProcess
-from vm.learn.levels import Levels
-from vm.learn.likelihood import Batch, invert, likeliest_weights
-from vm.learn.signals import Preparation
-from vm.learn.wafers import Columns, Wafers
+from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
+from vm.learn.features.chain import Chain
+from vm.learn.features.inputs import OWN_RUN, SMOOTHED, FeatureMap, Inputs, Readings
+from vm.learn.gp.kernels import Pairs, context_kernels
+from vm.learn.gp.levels import Levels
+from vm.learn.gp.likelihood import fit_process
+from vm.learn.gp.process import Process, inverse_factor
+from vm.learn.wafers import Columns
 
-_FEWEST_MEASURED, _MOST_MEASURED = 8, 600
-_EXPECTED = (
-    0.3,
-    0.15,
-    1.0,
-    kernels.EXPECTED_NOISE,
-)  # own readings, the tool's state, the circumstances, noise
-_LEAST_SKILL = 0.2  # the line's leave-one-out R² within regimes
-_LEAST_EFFECT = 0.75  # standard deviations of the target
-_WITNESS = 3.0  # standard deviations, from which a second sensor bears out the first
-_SIGNIFICANT, _SIGNIFICANT_ALONE = 1.75, 4.0  # standard errors
-_MARGIN = 1.28  # standard errors that are added, since to understate an excursion is the worse mistake
-_DOUBT = 6.0  # what measured excursions must outweigh to change the line
-_LONGEST = 2.0  # how far they may lengthen it
+_FEWEST_MEASURED = 8
+_TAIL, _LIGHT_TAILS = 3.0, 0.01  # a z-score, and the share beyond it that chance and a few excursions explain
+_HEAVIEST = 4.0  # times that share; a sensor with more sets off no excursion
+_REMOTE = 10.0  # a z-score
+_LEAST_DRIFT = 0.5  # below this slope on its neighbours, a sensor's neighbours count for less and less
 
 
 @dataclass(frozen=True)
 class Excursions:
-    """The standardised target per unit of each reading, from a Bayesian linear regression.
+    """The target per z-score of each sensor's level, from a Bayesian linear regression beside the drift.
 
-    A noisy sensor's own reading is discounted, and its neighbours' readings make up the rest. The two
-    slopes together are the true one, which is what a reading far above the noise deserves.
+    Noise in a sensor flattens its slope, and its neighbours' readings take up the rest. The two slopes
+    together give the true one, which is what a reading far above the noise deserves.
     """
 
-    gauge: Gauge
-    levels: Levels
-    is_watched: Mask  # the features that may set off an excursion
-    is_counter: Mask
-    sensor: Ints
-    slopes: Floats
+    features: Ints  # among the feature map's
+    heaviness: Floats  # of each one's tails, from 1 up
+    slopes: Floats  # in standard deviations of the target
     prior: Floats  # their variance before the measurements
     learned: Floats  # the part of their covariance that the measurements removed
+    levels: Levels
 
     @classmethod
-    def learn(
-        cls,
-        wafers: Wafers,
-        y: Floats,
-        columns: Columns,
-        preparation: Preparation,
-        *,
-        process: GaussianProcess,
-        relevance: Floats,
-    ) -> Self:
-        """`process` says what else moves the target, so that drift is not taken for a slope."""
-        features = preparation.features[columns.is_level[preparation.features]]
-        gauge = Gauge.learn(wafers, features, preparation.gap * preparation.has_graph)
-        sensor = columns.sensor[gauge.columns]
-        is_counter = np.isin(sensor, columns.sensor[preparation.counters.columns])
-        readings, around = gauge.read(wafers)
-        is_watched, is_measured = is_steady(readings) & ~is_counter, ~np.isnan(y)
-        own = np.where(np.isnan(readings), around, readings.clip(-FAR, FAR))
-        # Neighbours tell only of a sensor that drifts.
-        drifts = ((own * around).sum(axis=0) / ((around**2).sum(axis=0) + 1e-9)).clip(0, 1)
-        state = drifts * (3 * around + own) / 4
-
+    def fit(cls, mapping: FeatureMap, readings: Readings, y: Floats, columns: Columns) -> Self | None:
+        """None where there is too little to tell an excursion by."""
+        far, sensor = mapping.settings.far, columns.sensor
+        is_eligible = columns.is_level & ~np.isin(sensor, sensor[mapping.counters.columns])
+        features = np.flatnonzero(is_eligible[mapping.features])
+        z = readings.z[:, features]
+        around = _around(mapping, readings, z)
+        heaviness = np.maximum(((np.abs(z) > _TAIL).sum(axis=0) + 1) / len(z) / _LIGHT_TAILS, 1)
         # No wafer that may be found far out has a say, so none is estimated from its own measurement.
-        rows = np.flatnonzero(is_measured & ~(_distances(readings, around) > FAR)[:, is_watched].any(axis=1))
-        if not is_watched.any() or len(rows) < _FEWEST_MEASURED:
-            nothing = np.zeros(len(is_watched))
-            return cls(
-                gauge, process.levels, nothing > 0, is_counter, sensor, nothing, nothing, np.diag(nothing)
-            )
+        is_far = (_is_far(z, around, far) & (heaviness < _HEAVIEST)).any(axis=1)
+        rows = np.flatnonzero(~np.isnan(y) & ~is_far)
+        if len(rows) < _FEWEST_MEASURED or not (heaviness < _HEAVIEST).any():
+            return None
 
-        levels = Levels.learn(y[rows], wafers.regime[rows])
-        apart = {label: scale for label, scale in levels.scales.items() if not is_alike(scale, levels.within)}
-        levels = replace(levels, scales=apart)
-        rows, share = rows[evenly(len(rows), _MOST_MEASURED)], relevance[features] / relevance[features].sum()
-        own, state = own[rows], state[rows]
-        measured = replace(preparation, features=features[:1]).signals(wafers, rows)  # its layers go unused
-        linear = [(inputs * share) @ inputs.T for inputs in (own, state)]
-        others = [kernel for _, kernel in kernels.of_circumstances(measured, measured, kernels.Pairing())]
-        batch = Batch(
-            [*linear, np.tensordot(process.of_circumstances, others, 1), kernels.of_noise(measured)],
-            kernels.of_level(levels, measured, measured, kernels.Pairing()),
-            levels.scaled(y[rows], measured.regime),
+        rows, usual = rows[evenly(len(rows), mapping.settings.batch)], z.clip(-far, far)
+        layers = np.stack([np.where(np.isnan(z), around, usual), around], axis=1)[rows]
+        inputs = replace(
+            mapping.context(readings, rows),
+            layers=np.stack([layers, 0 * layers], axis=1),
+            is_missing=readings.is_missing[np.ix_(rows, features)],
         )
-        weights = likeliest_weights([batch], _EXPECTED)
-        precision, _ = invert(batch.covariance(weights))
-        pull, shared = precision @ batch.values, (weights[0] * own + weights[1] * drifts * state) * share
-        is_watched &= 1 - np.mean((pull / np.diag(precision)) ** 2) >= _LEAST_SKILL
-        prior = (weights[0] + weights[1] * drifts**2) * share
-        learned = shared.T @ precision @ shared
-        return cls(gauge, levels, is_watched, is_counter, sensor, pull @ shared, prior, learned)
+        process, root = _fit_line(mapping, inputs, y[rows])
+        # The true reading is about k * reading + (1 - k) * drift * around, whatever the sensor's noise.
+        drift = np.nansum(usual * around, axis=0) / ((around**2).sum(axis=0) + 1e-9)
+        shares = np.array([np.ones(len(features)), drift.clip(0) / np.maximum(drift, _LEAST_DRIFT) ** 2])
+        prior = process.hyper.variances[0, 0] * process.hyper.linear
+        whitened = root @ (layers * prior * shares).sum(axis=1)
+        slopes = (root @ process.latent(y[rows], inputs)) @ whitened
+        return cls(
+            features,
+            heaviness,
+            slopes,
+            (prior * shares**2).sum(axis=0),
+            whitened.T @ whitened,
+            process.levels,
+        )
 
-    def lifts(self, wafers: Wafers, y: Floats) -> tuple[Floats, Floats]:
-        """What each of the gauge's columns adds to each wafer, and the standard error of their sum.
+    def lifts(self, mapping: FeatureMap, readings: Readings) -> tuple[Floats, Floats]:
+        """What each feature adds to each wafer beyond what its neighbours have, and the sum's standard error.
 
-        Both are 0 unless a watched feature is far out, with an effect that is large and hardly in doubt.
+        Both are 0 unless a feature is far out, with a significant effect of over a standard deviation.
         """
-        lifts, errors = np.zeros((len(wafers), len(self.slopes))), np.zeros(len(wafers))
-        if not self.is_watched.any():
-            return lifts, errors
-        readings, around = self.gauge.read(wafers)
-        distances = _distances(readings, around) * self.is_watched
-        rows = np.flatnonzero((distances > FAR).any(axis=1))
+        settings, z, is_watched = mapping.settings, readings.z[:, self.features], self.heaviness < _HEAVIEST
+        around = _around(mapping, readings, z)
+        is_far = _is_far(z, around, settings.far) & is_watched
+        rows = np.flatnonzero(is_far.any(axis=1))
         # A glitch in another sensor must not ride along.
-        moves = np.where(self.is_watched, readings[rows], readings[rows].clip(-FAR, FAR)) - around[rows]
-        moves, distances = np.nan_to_num(moves) * ~self.is_counter, distances[rows]
+        trusted = np.where(is_watched, z[rows], z[rows].clip(-settings.far, settings.far))
+        moves = np.nan_to_num(trusted - around[rows]).astype(float)
 
         # The prior shrinks a move's effect towards 0. Undoing that leaves what the measurements alone say.
-        parts, before = moves * self.slopes, moves**2 @ self.prior
-        stretch = before / (np.einsum("ij,ij->i", moves @ self.learned, moves) + 1e-12)
-        size, error = stretch * np.abs(parts.sum(axis=1)), np.sqrt(np.maximum(stretch - 1, 0) * before)
-        is_real = size > error * _significance(distances, parts, self.sensor)
-        is_real &= np.abs((parts * (distances > FAR)).sum(axis=1)) > _LEAST_EFFECT
-        rows, parts, size, error = (own[is_real] for own in (rows, parts, size, error))
+        before = moves**2 @ self.prior
+        unshrink = np.maximum(before / (np.einsum("ij,ij->i", moves @ self.learned, moves) + 1e-12), 1)
+        parts, error = moves * self.slopes * unshrink[:, None], np.sqrt((unshrink - 1) * before)
+        size = np.abs(parts.sum(axis=1))
+        # On real data a line seldom holds for a sensor whose tails are heavy anyway, or very far out.
+        caution = (self.heaviness * np.maximum(np.abs(moves) / _REMOTE, 1)) ** 2
+        needed = settings.significance * np.where(is_far[rows], caution, np.inf).min(axis=1, initial=np.inf)
+        is_real = (size / needed > error) & (np.abs((parts * is_far[rows]).sum(axis=1)) > 1)
 
-        parts *= ((size + _MARGIN * error) / np.abs(parts.sum(axis=1)))[:, None]
-        parts *= _borne_out(parts, self.levels.standardise(y[rows], wafers.regime[rows]))[:, None]
-        scale = self.levels.scale(wafers.regime[rows]) * (np.abs(parts.sum(axis=1)) > _LEAST_EFFECT)
-        lifts[rows], errors[rows] = parts * scale[:, None], error * scale
+        lifts, errors = np.zeros(z.shape), np.zeros(len(z))
+        scale = self.levels.scale(readings.wafers.regime[rows]) * is_real
+        lifts[rows], errors[rows] = (
+            parts * scale[:, None],
+            np.hypot(error, settings.extrapolation_error * size) * scale,
+        )
         return lifts, errors
 
 
-def _distances(readings: Floats, around: Floats) -> Floats:
-    """From the regime's median or from the neighbours, whichever is further."""
-    return np.nan_to_num(np.maximum(np.abs(readings), np.abs(readings - around)))
+def _fit_line(mapping: FeatureMap, inputs: Inputs, y: Floats) -> tuple[Process, Floats]:
+    """A process that is linear in the sensors, and the inverse of its Cholesky factor."""
+    # Learned relevance would drop the neighbours, whose slope is small and much like drift.
+    line = replace(mapping.settings, nonlinear_variance=1e-9, regime_share=1e-9, skew_width=0.0)
+    line = replace(line, own_run_odds=0.0, layer_width=0.0, cell_width=0.0, steps=line.steps // 2 + 2)
+    kernels = context_kernels(inputs, line, has_time=mapping.gap > 0)
+    levels, relevance = Levels.fit(y, inputs.labels["regime"]), np.ones(inputs.layers.shape[3])
+    process, factors = fit_process(inputs, y, levels, relevance, np.array([OWN_RUN, SMOOTHED]), kernels, line)
+    pairs, points = Pairs(inputs, inputs), process.points(inputs)
+    covariance = process.covariance(pairs, process.hyper.context @ pairs.stack(list(kernels)), points, points)
+    return process, inverse_factor(covariance + np.diag(process.noise(inputs, points, factors)))
 
 
-def _significance(distances: Floats, parts: Floats, sensor: Ints) -> Floats:
-    """How many standard errors each effect needs.
-
-    A near reading may be noise. A very far one, or one that no other sensor bears out, is mostly a glitch.
-    """
-    farthest, is_other = distances.max(axis=1), sensor != sensor[distances.argmax(axis=1), None]
-    agrees = parts * parts.sum(axis=1, keepdims=True) > 0
-    is_alone = ~(is_other & agrees & (distances > _WITNESS)).any(axis=1)
-    alone, borne_out = np.maximum(_SIGNIFICANT_ALONE, farthest / 4), np.maximum(_SIGNIFICANT, farthest / 6)
-    return np.asarray(np.maximum(np.where(is_alone, alone, borne_out), 13 / farthest))
+def _around(mapping: FeatureMap, readings: Readings, z: Singles) -> Singles:
+    """The mean of each wafer's neighbours, without those that are far out."""
+    if not mapping.has_order or not z.size:
+        return np.zeros_like(z)
+    chain = Chain(readings.wafers.time, readings.wafers.regime)
+    return chain.neighbours_mean(np.where(np.abs(z) < mapping.settings.far, z, np.nan))
 
 
-def _borne_out(parts: Floats, seen: Floats) -> Floats:
-    """For each excursion, the share of their size that other, measured ones in the same sensors showed."""
-    measured, expected = np.flatnonzero(~np.isnan(seen)), parts.sum(axis=1)
-    directions = parts / np.linalg.norm(parts, axis=1, keepdims=True)
-    likeness = (directions @ directions[measured].T) ** 2
-    likeness[measured, np.arange(len(measured))] = 0
-    products, squares = (likeness @ (expected * own)[measured] for own in (seen, expected))
-    return np.asarray(((products + _DOUBT) / (squares + _DOUBT)).clip(0, _LONGEST))
+def _is_far(z: Singles, around: Singles, far: float) -> Mask:
+    return np.asarray(np.maximum(np.abs(z), np.abs(z - around)) > far)

@@ -1,114 +1,229 @@
-"""The whole model: a committee on the graph, a labeled-only one, and their blend."""
+"""The whole model: an ensemble on the graph, co-trained trees, a labeled-only ensemble, and their blend."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints, Mask, evenly
+from vm.learn import drivers
+from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles, evenly
 from vm.learn.blend import blend_weights
-from vm.learn.committee import Committee, Doubt, Opinion
-from vm.learn.scores import NormalScores
+from vm.learn.cotraining.trees import ViewTrees
+from vm.learn.ensemble import Ensemble, EnsemblePosterior
+from vm.learn.features.chain import Chain
+from vm.learn.features.inputs import Inputs
+from vm.learn.features.wear import is_reset
+from vm.learn.folds import find_folds, find_groups
+from vm.learn.settings import Settings
 from vm.learn.threads import without_library_threads
 from vm.learn.views import find_views
 from vm.learn.wafers import Columns, Wafers
 
 FEWEST_MEASUREMENTS = 8
 PARTS = ("graph", "co-training", "baseline")
-
-# What each part is given before the measurements have had their say.
-_BASELINE_PRIOR = np.array([0.8, 0.2])
-_PRIOR = np.array([0.8, 0.1, 0.1])
-_SERVE_BASELINE = np.array([0.0, 0.0, 1.0])
-_ENOUGH_TO_TELL = 50  # measurements; with fewer, a verdict against the blend is mostly chance
-_LEAST_GAIN = 0.02  # the blend's weights were fitted on the errors that judge it
+_SAMPLE = 400  # unmeasured wafers that may get a pseudo-label
 
 
-class Answer(NamedTuple):
-    """For each asked wafer, made without its own measurement."""
+@dataclass(frozen=True)
+class Prediction(Rows):
+    """A measured wafer's is made without its own measurement, or that of any wafer in its group."""
 
     estimate: Floats
-    baseline: Floats
-    graph: Floats  # the graph's part alone
-    spread: Floats  # the standard deviation that the model expects of its error
-    effects: Floats  # (wafers, Model.features)
-    oddness: Floats  # the mean square of those features' scores
-    is_excursion: Mask
+    std: Floats  # of the error, before calibration
+    parts: Floats  # (wafers, PARTS)
+    effects: Floats  # (wafers, Model.features): roughly what each adds
+    is_extrapolated: Mask
 
-    def of(self, rows: Ints) -> "Answer":
-        return Answer._make(column[rows] for column in self)
+    @property
+    def graph(self) -> Floats:
+        return self.parts[:, 0]
+
+    @property
+    def baseline(self) -> Floats:
+        return self.parts[:, 2]
 
 
 @dataclass(frozen=True)
 class Model:
-    """Holds weights and no measurements: `answer` takes whichever wafers and measurements are known."""
+    """What is learned. It holds no measurement: `condition` takes whichever are known."""
 
-    semi_supervised: Committee
-    labeled_only: Committee
+    graph: Ensemble
+    baseline: Ensemble
+    trees: list[ViewTrees]  # one for each member on the graph
     views: list[Ints]
     weights: Floats  # of PARTS
-    baseline_weights: Floats  # of its Gaussian process and its trees
+    slopes: Singles  # for the effects
 
-    @classmethod
-    @without_library_threads
-    def learn(
-        cls,
-        wafers: Wafers,
-        y: Floats,
-        columns: Columns,
-        views: list[Ints] | None = None,
-        *,
-        rounds: int = 1,
-        seed: int = 0,
-    ) -> Self:
-        """Learn from `y`, which is NaN where unmeasured."""
-        measured = np.flatnonzero(~np.isnan(y))
-        if views is None:
-            sample = wafers[evenly(len(wafers), 1000)]
-            scores, _ = NormalScores.learn(sample.X, sample.regime)(sample.X, sample.regime)
-            views = find_views(scores, columns.sensor.tolist())
-        semi = Committee.learn(wafers, y, columns, views, rounds=rounds, seed=seed)
-        plain = Committee.learn(wafers[measured], y[measured], columns, None, rounds=0, seed=seed)
-
-        truth = y[measured]
-        ours, theirs = (committee.opinion(wafers, y, measured) for committee in (semi, plain))
-        baseline_weights = blend_weights(_pair(theirs), truth, _BASELINE_PRIOR, seed)
-        parts = _parts(ours, _pair(theirs) @ baseline_weights)
-        weights = blend_weights(parts, truth, _PRIOR, seed)
-        blended, alone = (np.mean((parts @ mix - truth) ** 2) for mix in (weights, _SERVE_BASELINE))
-        if len(truth) >= _ENOUGH_TO_TELL and blended >= (1 - _LEAST_GAIN) * alone:
-            weights = _SERVE_BASELINE
-        return cls(semi, plain, views, weights, baseline_weights)
+    @property
+    def settings(self) -> Settings:
+        return self.graph.mapping.settings
 
     @property
     def features(self) -> Ints:
-        """The features that were found relevant."""
-        return self.semi_supervised.preparation.features
+        """The columns that were found relevant."""
+        return self.graph.mapping.features
+
+    @property
+    def counters(self) -> Ints:
+        """The columns that are wear counters."""
+        return self.graph.mapping.counters.columns
 
     @property
     def pseudo_labels(self) -> int:
-        return max(member.pseudo_labels for member in self.semi_supervised.members)
+        return max(trees.pseudo_labels for trees in self.trees)
 
-    def answer(self, wafers: Wafers, y: Floats, asked: Ints) -> Answer:
-        """Estimate the wafers at `asked`, which may have come after the model was learned."""
-        return self.answer_with_doubt(wafers, y, asked)[0]
+    def overhauls(self, wafers: Wafers) -> dict[int, Mask]:
+        """For the column of each long-lived counter, the wafers at which it was reset."""
+        counters = self.graph.mapping.counters
+        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
+        return {int(counters.columns[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
+
+    def scores(self, wafers: Wafers) -> Floats:
+        """The normal scores of all columns, with 0 for a missing reading."""
+        return self.graph.mapping.scores.transform(wafers.X, wafers.regime)
+
+    def condition(self, wafers: Wafers, y: Floats) -> "Posterior":
+        """`y` is NaN where unmeasured. The wafers and measurements may have come after the fit."""
+        return Posterior(self, wafers, y)
+
+
+class Posterior:
+    """A model given wafers and their measurements, which is kept and added to. It is not thread-safe.
+
+    A wafer's row is its place in the order of adding. A measured wafer keeps the inputs that it had when its
+    measurement was added, so after many additions a fresh `Model.condition` smooths them a little further.
+    """
 
     @without_library_threads
-    def answer_with_doubt(self, wafers: Wafers, y: Floats, asked: Ints) -> tuple[Answer, Doubt]:
-        ours, theirs = (part.opinion(wafers, y, asked) for part in (self.semi_supervised, self.labeled_only))
-        baseline = _pair(theirs) @ self.baseline_weights
-        # The baseline may have missed a measured excursion, which must not reach its neighbours that way.
-        if not np.array_equal(ours.usual, y, equal_nan=True):
-            theirs = self.labeled_only.opinion(wafers, ours.usual, asked)
-        estimate = _parts(ours, _pair(theirs) @ self.baseline_weights) @ self.weights
-        signs = ours.spread, ours.effects, ours.oddness, ours.is_excursion
-        return Answer(estimate, baseline, ours.smoothed, *signs), ours.doubt
+    def __init__(self, model: Model, wafers: Wafers, y: Floats) -> None:
+        self.model, self._measured = model, np.flatnonzero(~np.isnan(y))
+        self._graph, self._baseline = (
+            EnsemblePosterior(part, wafers, y) for part in (model.graph, model.baseline)
+        )
+        self._held_out: list[Floats] | None = None
+
+    def __len__(self) -> int:
+        return len(self._graph.readings)
+
+    @without_library_threads
+    def add_wafers(self, wafers: Wafers) -> Ints:
+        """Join unmeasured wafers to the graph, and give their rows. Nothing is factorised."""
+        for part in (self._graph, self._baseline):
+            part.add_wafers(wafers)
+        return np.arange(len(self) - len(wafers), len(self))
+
+    @without_library_threads
+    def add_measurement(self, row: int, value: float) -> None:
+        """A rank-one extension. To correct or withdraw a measurement, condition afresh."""
+        if row in self._measured or not 0 <= row < len(self) or not np.isfinite(value):
+            raise ValueError(f"Row {row} must be an unmeasured wafer, and its value {value} finite")
+        for part in (self._graph, self._baseline):
+            part.processes.add(part.inputs(np.array([row])), value)
+        self._measured, self._held_out = np.append(self._measured, row), None
+
+    @without_library_threads
+    def predict(self, rows: Ints) -> Prediction:
+        return self._predict(rows, self._graph.inputs(rows))
+
+    def predict_new(self, wafers: Wafers) -> Prediction:
+        """For wafers that join the graph for this call only."""
+        joined = copy(self)
+        joined._graph, joined._baseline = copy(self._graph), copy(self._baseline)
+        return joined.predict(joined.add_wafers(wafers))
+
+    @without_library_threads
+    def correlation(self, rows: Ints) -> Floats:
+        """Among the errors of a few unmeasured wafers."""
+        return self._graph.processes.correlation(self._graph.inputs(rows))
+
+    def _predict(self, rows: Ints, inputs: Inputs) -> Prediction:
+        model, votes = self.model, self._graph.votes(rows)
+        shares = votes / votes.sum(axis=0)
+        means, variances = self._moments(0, rows, inputs)
+        graph = (shares * means).sum(axis=0)
+        baseline = (shares * self._moments(1, rows, self._baseline.inputs(rows))[0]).sum(axis=0)
+        pairs = zip(model.trees, model.graph.members, means, strict=True)
+        trees = (shares * [trees.predict(member, inputs, mean) for trees, member, mean in pairs]).sum(axis=0)
+        parts, is_extrapolated = np.column_stack([graph, trees, baseline]), inputs.lift != 0
+        return Prediction(
+            # Measured wafers alone seldom show what is far out, so the baseline has no say in an excursion.
+            estimate=np.where(is_extrapolated, graph, parts @ model.weights),
+            std=np.sqrt((shares * (variances + (means - graph) ** 2)).sum(axis=0)),
+            parts=parts,
+            effects=drivers.effects(model.graph, model.slopes, inputs),
+            is_extrapolated=is_extrapolated,
+        )
+
+    def _moments(self, part: int, rows: Ints, inputs: Inputs) -> Floats:
+        """Each member's means and variances, from the graph (0) or the baseline (1)."""
+        place = np.full(len(self), -1)
+        place[self._measured] = np.arange(len(self._measured))
+        is_new, moments = place[rows] < 0, np.empty((2, len(self.model.trees), len(rows)))
+        processes = (self._graph, self._baseline)[part].processes
+        moments[..., is_new] = processes.predict(inputs if is_new.all() else inputs[is_new])
+        if not is_new.all():
+            if self._held_out is None:
+                groups = find_groups(self._graph.readings.wafers, place >= 0)[
+                    np.argsort(np.argsort(self._measured))
+                ]
+                self._held_out = [each.processes.held_out(groups) for each in (self._graph, self._baseline)]
+            moments[..., ~is_new] = self._held_out[part][..., place[rows[~is_new]]]
+        return moments
 
 
-def _pair(opinion: Opinion) -> Floats:
-    return np.column_stack([opinion.smoothed, opinion.trees])
+@without_library_threads
+def fit_model(
+    wafers: Wafers,
+    y: Floats,
+    columns: Columns,
+    views: list[Ints] | None = None,
+    *,
+    rounds: int = 1,
+    seed: int = 0,
+    settings: Settings | None = None,
+) -> Posterior:
+    """Learn from `y`, which is NaN where unmeasured. The result's `model` is what is worth saving."""
+    settings = settings or Settings()
+    measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
+    folds = find_folds(wafers, ~np.isnan(y), settings.folds)
+    graph = Ensemble.fit(wafers, y, columns, folds, settings, has_graph=True)
+    baseline = Ensemble.fit(wafers[measured], y[measured], columns, folds, settings, has_graph=False)
+    prior, features = np.array(settings.blend_prior), graph.mapping.features
+    posterior = Posterior(Model(graph, baseline, [], [], prior, np.zeros(0, np.float32)), wafers, y)
 
+    if views is None:
+        sample = wafers[evenly(len(wafers), 1000)]
+        scores = graph.mapping.scores.select(features).transform(sample.X[:, features], sample.regime)
+        views = [np.sort(features[view]) for view in find_views(scores, columns.sensor[features].tolist())]
+    kept_views = [
+        np.flatnonzero(np.isin(graph.mapping.sources, np.flatnonzero(np.isin(features, view))))
+        for view in views
+    ]
 
-def _parts(ours: Opinion, baseline: Floats) -> Floats:
-    """Measured wafers alone seldom show what is far out, so the baseline has no say in an excursion."""
-    return np.column_stack([_pair(ours), np.where(ours.is_excursion, ours.smoothed, baseline)])
+    rows = np.concatenate([measured, unmeasured[evenly(len(unmeasured), _SAMPLE)]])
+    inputs, left_out = (
+        posterior._graph.inputs(rows),
+        [np.flatnonzero(folds == n) for n in range(folds.max() + 1)],
+    )
+    teachers = np.tile(y[rows], (len(left_out), 1))
+    if len(unmeasured):
+        teachers[:, len(measured) :] = [
+            *posterior._graph.processes.means_without(inputs[len(measured) :], left_out)
+        ]
+    trees = []
+    for member, teacher, blind in zip(graph.members, teachers, left_out, strict=True):
+        seen = np.delete(np.arange(len(rows)), blind)
+        trees.append(
+            ViewTrees.fit(
+                member, inputs[seen], y[rows[seen]], teacher[seen], kept_views, rounds=rounds, seed=seed
+            )
+        )
+    some = evenly(len(rows), _SAMPLE)
+    values = graph.members[0].levels.standardise(teachers.mean(axis=0) - inputs.lift, wafers.regime[rows])
+    slopes = drivers.fit_slopes(graph, inputs[some], values[some])
+    posterior.model = replace(posterior.model, trees=trees, views=views, slopes=slopes)
+
+    held_out = posterior._predict(measured, inputs[: len(measured)])
+    weights = blend_weights(held_out.parts - y[measured, None], held_out.std, settings)
+    posterior.model = replace(posterior.model, weights=weights)
+    return posterior

@@ -4,71 +4,62 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 from xgboost import Booster
 
-from vm.learn.committee import Committee
-from vm.learn.drivers import Drivers
+from vm.learn.cotraining.trees import ViewTrees
+from vm.learn.ensemble import Ensemble
 from vm.learn.excursions import Excursions
-from vm.learn.gauge import Gauge
-from vm.learn.gaussian import GaussianProcess
-from vm.learn.kernels import Scaling
-from vm.learn.levels import Levels
-from vm.learn.member import Member, Trees
+from vm.learn.features.inputs import FeatureMap
+from vm.learn.features.scaling import RobustScaler
+from vm.learn.features.scores import Scores
+from vm.learn.features.wear import Counters
+from vm.learn.gp.kernels import Matern, Product, Same
+from vm.learn.gp.levels import Levels
+from vm.learn.gp.process import Hyperparameters, Process
 from vm.learn.model import Model
-from vm.learn.scores import Curve, NormalScores
-from vm.learn.signals import Preparation
-from vm.learn.wear import Counters
+from vm.learn.settings import Settings
 
-LAYOUT = 2  # raise it when a field of a saved class changes, or its meaning does
-_PARTS = (
-    Committee,
-    Counters,
-    Curve,
-    GaussianProcess,
-    Levels,
-    Member,
-    Model,
-    NormalScores,
-    Preparation,
-    Scaling,
-    Drivers,
-    Excursions,
-    Gauge,
-    Trees,
-)
+LAYOUT = 3  # raise it when a field of a saved class changes, or its meaning does
+_FEATURES = (Counters, FeatureMap, RobustScaler, Scores)
+_PROCESSES = (Hyperparameters, Levels, Matern, Process, Product, Same)
+_PARTS = (*_FEATURES, *_PROCESSES, Ensemble, Excursions, Model, Settings, ViewTrees)
 
 
 def dumps(model: object) -> bytes:
-    arrays: list[np.ndarray] = []
+    contents = bytearray()  # of all arrays, since each entry of an archive is slow to open
 
     def pack(value: Any) -> Any:
         if isinstance(value, Booster):
             return {"booster": pack(np.frombuffer(value.save_raw(), np.uint8))}
         if isinstance(value, np.ndarray):
-            arrays.append(value)
-            return {"array": len(arrays) - 1}
+            order: Any = "F" if np.isfortran(value) else "C"  # it decides the order of later sums
+            start = len(contents)
+            contents.extend(value.tobytes(order))
+            return {"array": [start, value.dtype.str, value.shape, order]}
         if is_dataclass(value):
-            return {
-                type(value).__name__: {
-                    field.name: pack(getattr(value, field.name)) for field in fields(value)
-                }
-            }
+            return {type(value).__name__: {f.name: pack(getattr(value, f.name)) for f in fields(value)}}
         if isinstance(value, dict):
             return {"dict": [[key, pack(item)] for key, item in value.items()]}
+        if isinstance(value, tuple):
+            return {"tuple": [pack(item) for item in value]}
         return [pack(item) for item in value] if isinstance(value, list) else value
 
     outline = np.frombuffer(json.dumps(pack(model)).encode(), np.uint8)
-    np.savez(file := io.BytesIO(), *arrays, outline=outline, allow_pickle=False)
+    np.savez(
+        file := io.BytesIO(), outline=outline, contents=np.frombuffer(contents, np.uint8), allow_pickle=False
+    )
     return file.getvalue()
 
 
 def loads(data: bytes, *, also: Sequence[type] = ()) -> Any:
     """Rebuild what `dumps` wrote, from the model's own classes and those in `also`."""
     classes = {cls.__name__: cls for cls in (*_PARTS, *also)}
-    arrays = np.load(io.BytesIO(data), allow_pickle=False)
+    archive = np.load(io.BytesIO(data), allow_pickle=False)
+    contents = archive["contents"]
 
     def unpack(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -77,9 +68,12 @@ def loads(data: bytes, *, also: Sequence[type] = ()) -> Any:
         if kind == "booster":
             return Booster({"nthread": 1}, model_file=bytearray(unpack(content)))
         if kind == "array":
-            return arrays[f"arr_{content}"]
+            start, dtype, shape, order = content
+            return np.frombuffer(contents, dtype, prod(shape), start).copy().reshape(shape, order=order)
         if kind == "dict":
             return {key: unpack(item) for key, item in content}
+        if kind == "tuple":
+            return tuple(unpack(content))
         return classes[kind](**{name: unpack(item) for name, item in content.items()})
 
-    return unpack(json.loads(arrays["outline"].tobytes()))
+    return unpack(json.loads(archive["outline"].tobytes()))

@@ -114,8 +114,8 @@ def _likeness(columns: Floats, sensor_of: Ints, sensors: Ints, others: Ints) -> 
     """The RV coefficient between sensors: for two single columns, their squared correlation."""
     energy = np.ones(sensor_of.max() + 1)
     for sensor in np.flatnonzero(np.bincount(sensor_of) > 1):
-        own = columns[:, sensor_of == sensor]
-        energy[sensor] = np.linalg.norm(own.T @ own) or 1.0
+        block = columns[:, sensor_of == sensor]
+        energy[sensor] = np.linalg.norm(block.T @ block) or 1.0
 
     def gather(chosen: Ints) -> tuple[Floats, Ints]:
         order = np.argsort(sensor_of, kind="stable")

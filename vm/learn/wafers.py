@@ -1,6 +1,6 @@
 """Wafers as the models see them: sensor features, and a place in the process order."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pandas.util import hash_array
 
-from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.arrays import Floats, Ints, Mask, Rows
 
 
 @dataclass(frozen=True)
-class Wafers:
-    """Row-aligned arrays. Labels are integer codes that mean the same from one call to the next."""
+class Wafers(Rows):
+    """Labels are integer codes that mean the same from one call to the next."""
 
     X: Floats  # NaN where a reading is missing
     name: Ints
@@ -22,37 +22,31 @@ class Wafers:
     context: Ints
     lot: Ints
     era: Ints  # changes with each known break in a tool's behaviour, such as maintenance
+    categories: Ints  # (wafers, text columns)
 
     @classmethod
-    def of(cls, X: Floats, time: ArrayLike | None = None, **labels: ArrayLike | None) -> Self:
+    def of(
+        cls,
+        X: Floats,
+        time: ArrayLike | None = None,
+        categories: Ints | None = None,
+        **labels: ArrayLike | None,
+    ) -> Self:
         """Wrap `X`. A label that is left out is the same for all wafers, except `name`: the row number."""
-        given = {"name": np.arange(len(X))} | {
-            key: value for key, value in labels.items() if value is not None
-        }
+        given = {"name": np.arange(len(X))} | {key: got for key, got in labels.items() if got is not None}
         codes = {
             key: code(given.get(key, np.zeros(len(X)))) for key in ("name", "tool", "context", "lot", "era")
         }
-        moments = np.asarray(np.zeros(len(X)) if time is None else time)
-        if moments.dtype.kind == "M":
-            moments = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        moments = np.asarray(np.zeros(len(X)) if time is None else time, dtype=float)
         if any(len(column) != len(X) for column in (moments, *codes.values())):
             raise ValueError("time and labels need one value for each row of X")
-        return cls(X=X, time=moments.astype(float), **codes)
+        categories = np.zeros((len(X), 0), np.intp) if categories is None else categories
+        return cls(X=X, time=moments, categories=categories, **codes)
 
     @cached_property
     def regime(self) -> Ints:
         """One tool running one context."""
         return combine(self.tool, self.context)
-
-    def __len__(self) -> int:
-        return len(self.X)
-
-    def __getitem__(self, rows: Ints | Mask) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def __add__(self, other: Self) -> Self:
-        pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
-        return type(self)(*map(np.concatenate, pairs))
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,7 @@ class Columns:
     """What the features are."""
 
     sensor: Ints  # a code for the sensor behind each
-    is_level: Mask  # whether it is the sensor's typical reading, rather than a spread, a count or an extreme
+    is_level: Mask  # whether it is the sensor's mean or only value, rather than a spread or an extreme
 
 
 def code(labels: ArrayLike) -> Ints:

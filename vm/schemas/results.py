@@ -92,6 +92,7 @@ MODELS = Table(
         "counters": Column("str", "JSON: the sensors found to be wear counters."),
         "drivers": Column("str", "JSON: each sensor's share of the sensors' effect on the target."),
         "settings": Column("str", "JSON: the settings that differ from the defaults."),
+        "constants": Column("str", "JSON: the statistical constants of the release that fitted it."),
     },
     key=("model",),
 )

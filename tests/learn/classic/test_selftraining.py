@@ -4,7 +4,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from vm.learn.classic import SelfTrainingRegressor
-from vm.learn.classic.committee import Committee
+from vm.learn.classic.jackknife import Jackknife
 
 rng = np.random.default_rng(0)
 X = np.r_[rng.normal(size=20), np.linspace(-10, 10, 100)][:, None]
@@ -37,11 +37,11 @@ def test_labelling_all_is_a_refit_on_its_own_estimates():
     np.testing.assert_allclose(model.predict(X), learner.fit(X, labels).predict(X))
 
 
-def test_a_committee_on_a_mean_gives_the_textbook_jackknife():
+def test_a_jackknife_on_a_mean_gives_the_textbook_jackknife():
     y = Y[:20]
-    committee = Committee(LinearRegression(), 0 * X, Y, seed=0, folds=20)
-    np.testing.assert_allclose(committee.variance(0 * X), y.var(ddof=1) / 20)
-    np.testing.assert_allclose(committee.errors, (y.sum() - y) / 19 - y)
+    jackknife = Jackknife(LinearRegression(), 0 * X, Y, seed=0, folds=20)
+    np.testing.assert_allclose(jackknife.variance(0 * X), y.var(ddof=1) / 20)
+    np.testing.assert_allclose(jackknife.errors, (y.sum() - y) / 19 - y)
 
 
 def test_an_unknown_selection_is_refused():

@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.dummy import DummyRegressor
 
 from vm.learn.arrays import Floats
-from vm.learn.pseudolabels import validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import validate_new_wafers, validate_wafers
 
 
 class ClusterThenLabelRegressor(RegressorMixin, BaseEstimator):
@@ -56,7 +56,9 @@ class ClusterThenLabelRegressor(RegressorMixin, BaseEstimator):
         is_measured = ~np.isnan(y)
         overall = clone(learner).fit(X[is_measured], y[is_measured])
         members = (is_measured & (self.clusterer_.labels_ == n) for n in range(self.clusterer_.n_clusters))
-        self.estimators_ = [clone(learner).fit(X[own], y[own]) if own.any() else overall for own in members]
+        self.estimators_ = [
+            clone(learner).fit(X[rows], y[rows]) if rows.any() else overall for rows in members
+        ]
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
@@ -154,7 +156,7 @@ class GaussianMixtureRegressor(RegressorMixin, BaseEstimator):
         floor = self.ridge * (X.var(axis=0).mean() or 1) * np.eye(X.shape[1])
         self.log_likelihoods_: list[float] = []
         for _ in range(self.max_iter):
-            self.components_ = [self._maximise(X, y, own, floor) for own in memberships if own.any()]
+            self.components_ = [self._maximise(X, y, shares, floor) for shares in memberships if shares.any()]
             densities = np.array([component.log_density(X, y) for component in self.components_])
             memberships = softmax(densities, axis=0)
             self.log_likelihoods_.append(logsumexp(densities, axis=0).mean())

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
 
 from vm.learn.arrays import Floats
-from vm.learn.classic.committee import Committee
+from vm.learn.classic.jackknife import Jackknife
 from vm.learn.cotraining import shallow_trees
+from vm.learn.features.similarity import SimilarityGraph, laplacian
 from vm.learn.model import FEWEST_MEASUREMENTS
-from vm.learn.similarity import SimilarityGraph, laplacian
 from vm.learn.views import Views
 
 _SHUFFLES = 999
@@ -65,7 +65,7 @@ def diagnose(X: ArrayLike, y: ArrayLike, views: Views, *, random_state: int) -> 
 
     trees = shallow_trees(random_state)
     errors = np.array(
-        [Committee(trees, points[:, v], target, seed=random_state, folds=5).errors for v in views]
+        [Jackknife(trees, points[:, v], target, seed=random_state, folds=5).errors for v in views]
     )
     correlation = np.corrcoef(errors)[np.triu_indices(len(views), 1)].mean() if len(views) > 1 else np.nan
     roughness, p_value = _test_smoothness(points, target, np.random.default_rng(random_state))

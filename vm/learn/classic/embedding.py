@@ -9,7 +9,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils.validation import validate_data
 
 from vm.learn.arrays import Floats
-from vm.learn.pseudolabels import validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import validate_new_wafers, validate_wafers
 
 
 class RelevanceEmbedding(TransformerMixin, BaseEstimator):

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 
 from vm.learn.arrays import Floats
-from vm.learn.classic.committee import Committee
+from vm.learn.classic.jackknife import Jackknife
 from vm.learn.cotraining import shallow_trees
-from vm.learn.pseudolabels import fit_with_pseudo_labels, validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import fit_with_pseudo_labels, validate_new_wafers, validate_wafers
 from vm.learn.views import Views, resolve_views
 
 
@@ -77,16 +77,16 @@ class MultiViewRegressor(RegressorMixin, BaseEstimator):
         learner = shallow_trees(seed) if self.estimator is None else self.estimator
         self.views_ = resolve_views(self.views, X, n_views=3)
         parts = [X[:, view] for view in self.views_]
-        self.committees_ = [Committee(learner, part, y, seed=seed) for part in parts]
-        self.view_errors_ = np.array([np.mean(committee.errors**2) for committee in self.committees_])
+        self.jackknives_ = [Jackknife(learner, part, y, seed=seed) for part in parts]
+        self.view_errors_ = np.array([np.mean(jackknife.errors**2) for jackknife in self.jackknives_])
 
         votes = self._votes(X)
         backing = 1 - votes  # the other views' part of the confidence
         unmeasured = np.flatnonzero(np.isnan(y))
         weights = np.zeros_like(votes)
-        for number, own in enumerate(votes):
+        for number, variance in enumerate(votes):
             taught = unmeasured[
-                np.argsort(own[unmeasured], kind="stable")[: round(self.share * len(unmeasured))]
+                np.argsort(variance[unmeasured], kind="stable")[: round(self.share * len(unmeasured))]
             ]
             weights[number, taught] = self.weight * backing[number, taught]
 
@@ -111,7 +111,7 @@ class MultiViewRegressor(RegressorMixin, BaseEstimator):
 
     def _votes(self, X: Floats) -> Floats:
         """Each view's part of the total confidence in each wafer."""
-        pairs = zip(self.committees_, self.views_, strict=True)
-        doubt = np.array([committee.variance(X[:, view]) for committee, view in pairs])
-        doubt += self.view_errors_[:, None] + (1e-9 * self.view_errors_.max() or 1)
-        return np.asarray(1 / doubt / (1 / doubt).sum(axis=0))
+        pairs = zip(self.jackknives_, self.views_, strict=True)
+        variance = np.array([jackknife.variance(X[:, view]) for jackknife, view in pairs])
+        variance += self.view_errors_[:, None] + (1e-9 * self.view_errors_.max() or 1)
+        return np.asarray(1 / variance / (1 / variance).sum(axis=0))

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.utils import check_random_state
 
 from vm.learn.arrays import Floats, Ints
-from vm.learn.pseudolabels import validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import validate_new_wafers, validate_wafers
 
 
 class PropagatingNeighbourRegressor(RegressorMixin, BaseEstimator):

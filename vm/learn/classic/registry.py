@@ -21,7 +21,7 @@ from vm.learn.views import Views
 
 Factory = Callable[..., BaseEstimator]
 
-# Fewer, larger steps, since a committee fits its learner many times.
+# Fewer, larger steps, since a jackknife fits its learner many times.
 _TREES = shallow_trees().set_params(n_estimators=60, learning_rate=0.12)
 
 

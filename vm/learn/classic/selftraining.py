@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 
 from vm.learn.arrays import Floats
-from vm.learn.classic.committee import Committee
+from vm.learn.classic.jackknife import Jackknife
 from vm.learn.cotraining import shallow_trees
-from vm.learn.pseudolabels import fit_with_pseudo_labels, validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import fit_with_pseudo_labels, validate_new_wafers, validate_wafers
 
 
 class SelfTrainingRegressor(RegressorMixin, BaseEstimator):
@@ -81,11 +81,11 @@ class SelfTrainingRegressor(RegressorMixin, BaseEstimator):
                 break
             chosen, confidence = waiting, np.ones(1)
             if self.selection != "all":
-                doubt = Committee(learner, X, y, seed=seed, pseudo=(labels, weights)).variance(X[waiting])
+                variance = Jackknife(learner, X, y, seed=seed, pseudo=(labels, weights)).variance(X[waiting])
                 if self.selection == "confident":
-                    chosen, waiting = np.split(waiting[np.argsort(doubt, kind="stable")], [batch])
+                    chosen, waiting = np.split(waiting[np.argsort(variance, kind="stable")], [batch])
                 else:
-                    confidence = 1 / (1 + doubt / (doubt.mean() or 1))
+                    confidence = 1 / (1 + variance / (variance.mean() or 1))
             labels[chosen], weights[chosen] = self.estimator_.predict(X[chosen]), self.weight * confidence
             self.estimator_ = fit_with_pseudo_labels(learner, X, y, labels, weights)
         self.pseudo_weights_ = weights

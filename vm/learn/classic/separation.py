@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from vm.learn.arrays import Floats, Ints
-from vm.learn.pseudolabels import validate_new_wafers, validate_wafers
+from vm.learn.cotraining.pseudolabels import validate_new_wafers, validate_wafers
 
 # The unmeasured wafers' cost is not convex, so it is brought in by stages.
 _STAGES = (0.03, 0.1, 0.3, 1.0)

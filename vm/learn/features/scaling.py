@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats, Ints, Mask
 
 _REACH = 1.25  # the quantiles that give the scale lie this many standard deviations from the median
 _FEWEST_RUNS = 20  # a smaller regime has its own centre, and the scale of all regimes
@@ -46,24 +46,35 @@ class RobustScaler:
 
     def transform(self, X: Floats, regime: Ints) -> Floats:
         """The z-scores: NaN for a missing reading or an unknown regime, infinite where a constant moved."""
-        place = np.searchsorted(self.regimes, regime).clip(max=len(self.regimes) - 1)
+        place = self._place(regime)
         deviation = X - self.centres[place]
         deviation[self.regimes[place] != regime] = np.nan
-        is_still = np.abs(deviation) <= _JITTER * np.abs(self.centres)[place]
+        is_still = np.abs(deviation) <= (_JITTER * np.abs(self.centres) * (self.scales == 0))[place]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             z = deviation / self.scales[place]
             z[is_still] = 0
             return np.asarray(z.round(6, out=z))  # so that a change of units leaves them identical
 
+    def never_had(self, regime: Ints) -> Mask:
+        """For each wafer and column, whether its regime is known, and had no such reading."""
+        place = self._place(regime)
+        return np.asarray(np.isnan(self.centres)[place] & (self.regimes[place] == regime)[:, None])
+
     def select(self, columns: Ints) -> Self:
         """The scaler of some columns only."""
         return type(self)(self.regimes, self.centres[:, columns], self.scales[:, columns])
 
+    def _place(self, regime: Ints) -> Ints:
+        return np.minimum(np.searchsorted(self.regimes, regime), len(self.regimes) - 1)
 
-def quantiles(X: Floats, shares: Floats) -> Floats:
-    """As `np.nanquantile` along the rows, which loops over the columns and warns of empty ones."""
+
+def quantiles(X: Floats, shares: Floats, *, is_exact: bool = False) -> Floats:
+    """As `np.nanquantile` along the rows, which loops over the columns and warns of empty ones.
+
+    With `is_exact`, each is the nearest value that occurs.
+    """
     ordered, last = np.sort(X, axis=0), np.maximum((~np.isnan(X)).sum(axis=0) - 1, 0)
-    places = shares[:, None] * last
+    places = np.round(shares[:, None] * last) if is_exact else shares[:, None] * last
     below, above = (np.take_along_axis(ordered, end(places).astype(int), 0) for end in (np.floor, np.ceil))
     return np.asarray(below + (above - below) * (places % 1))
 

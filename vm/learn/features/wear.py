@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask
-from vm.learn.chain import Chain
+from vm.learn.features.chain import Chain
+from vm.learn.features.scaling import quantiles
 from vm.learn.wafers import Wafers
 
 _MOST_COUNTERS = 6
@@ -23,7 +24,7 @@ class Counters:
     is_long_lived: Mask
 
     @classmethod
-    def find(cls, wafers: Wafers, sensors: Ints) -> Self:
+    def fit(cls, wafers: Wafers, sensors: Ints) -> Self:
         """At most one for each of the `sensors` behind the features, and none that mirrors another."""
         steps = Chain(wafers.time, wafers.regime).steps(wafers.X)
         rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
@@ -34,7 +35,7 @@ class Counters:
             (lean > np.maximum(0.5, 2 / np.sqrt(moves))) & (moves > 0.3 * len(wafers))
         )
         X = wafers.X[:, candidates]
-        low, middle, high = np.nanquantile(X, [0.05, 0.5, 0.95], axis=0) if X.size else np.zeros((3, 0))
+        low, middle, high = quantiles(X, np.array([0.05, 0.5, 0.95]))
         span = np.where(high > low, high - low, 1) * np.sign(rises - falls)[candidates]
         wear = np.nan_to_num((X - middle) / span).clip(-1, 1)
 

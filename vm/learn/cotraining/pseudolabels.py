@@ -15,7 +15,9 @@ def validate_wafers(
 ) -> tuple[Floats, Floats]:
     """Check the arguments of a `fit`. NaN is always allowed in `y`, and with `allow_nan` in `X`."""
     features = validate_data(estimator, X, dtype=float, ensure_all_finite="allow-nan" if allow_nan else True)
-    target = column_or_1d(y, dtype=float)
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+    target = column_or_1d(y, dtype=float, warn=True)
     check_consistent_length(features, target)
     if np.isinf(target).any() or np.isnan(target).all():
         raise ValueError("y needs at least one measurement, and NaN rather than infinity for the rest")

@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from xgboost import XGBRegressor
 
 from vm.learn.arrays import Floats
-from vm.learn.pseudolabels import fit_with_pseudo_labels, validate_wafers
+from vm.learn.cotraining.pseudolabels import fit_with_pseudo_labels, validate_wafers
 from vm.learn.views import Views, resolve_views
 
 __all__ = ["CoTrainingRegressor", "shallow_trees"]
@@ -127,6 +127,11 @@ class CoTrainingRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype=float, ensure_all_finite="allow-nan")
         return np.asarray(self._estimates(np.asarray(X)).mean(axis=0))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _estimates(self, X: Floats) -> Floats:
         pairs = zip(self.estimators_, self.views_, strict=True)

@@ -4,10 +4,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from vm.learn.arrays import Floats
-from vm.learn.pseudolabels import fit_with_pseudo_labels
+from vm.learn.cotraining.pseudolabels import fit_with_pseudo_labels
 
 
-class Committee:
+class Jackknife:
     """Clones of `estimator`, each blind to one fold of the measurements. One `seed` gives one set of folds.
 
     `errors` holds each measurement's out-of-fold error. Every member also learns from `pseudo`, a pair

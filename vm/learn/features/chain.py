@@ -1,0 +1,110 @@
+"""Process-order edges: two runs on one chain are linked with weight `exp(-gap / reach)`.
+
+Those weights multiply along the chain, so a sum over all edges takes two linear passes.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.linalg.lapack import stbtrs
+
+from vm.learn.arrays import Floats, Ints, Mask, Singles
+
+NEARBY = 6.0  # typical gaps: the reach of a run's neighbourhood, and the longest wait within a burst
+_LONG_IDLE = 100.0  # typical gaps; taken to precede a strand's first run
+_LEAST_WEIGHT = 0.01  # where neighbours weigh less than this, their mean fades to 0
+
+
+class Chain:
+    """Runs in time order, one strand for each value of `strand`."""
+
+    def __init__(self, time: Floats, strand: Ints) -> None:
+        self.order = np.lexsort((time, strand))
+        self.place = np.argsort(self.order)
+        self.gaps = np.diff(time[self.order], prepend=-np.inf)
+        self.gaps[1:][np.diff(strand[self.order]) != 0] = np.inf
+
+    def typical_gap(self, share: float = 0.5) -> float:
+        """A quantile of the waits between runs; 0 where the order is unknown."""
+        waits = self.gaps[(self.gaps > 0) & np.isfinite(self.gaps)]
+        return float(np.quantile(waits, share)) if len(waits) else 0.0
+
+    def means(
+        self, values: Singles, rows: Ints, reaches: Sequence[float], past_reaches: Sequence[float] = ()
+    ) -> Iterator[Singles]:
+        """For each reach, the mean of `values` around each of `rows`, weighted by the edges; itself by 1."""
+        ordered = np.ones((len(values), values.shape[1] + 1), np.float32, order="F")
+        ordered[:, :-1] = values[self.order]
+        for number, reach in enumerate([*reaches, *past_reaches]):
+            totals = self._sums(ordered, reach, is_past_only=number >= len(reaches))[self.place[rows]]
+            yield totals[:, :-1] / totals[:, -1:]
+
+    def neighbours_mean(self, values: Singles) -> Singles:
+        """For each run, the mean of the other nearby runs' values that are not NaN."""
+        is_known = ~np.isnan(values)
+        ordered = np.asfortranarray(np.hstack([np.where(is_known, values, 0), is_known])[self.order])
+        total, weight = np.hsplit((self._sums(ordered, NEARBY) - ordered)[self.place], 2)
+        return np.asarray(total / (weight + _LEAST_WEIGHT))
+
+    def filled(self, values: Singles) -> Singles:
+        """With each NaN replaced by the neighbours' mean."""
+        gappy = np.flatnonzero(np.isnan(values).any(axis=0))
+        if len(gappy):
+            values, block = values.copy(), values[:, gappy]
+            values[:, gappy] = np.where(np.isnan(block), self.neighbours_mean(block), block)
+        return values
+
+    def lagged(self, values: Singles, rows: Ints, lags: Sequence[int]) -> Iterator[Singles]:
+        """The mean of `values` over each window of earlier runs: from one lag, exclusive, to the next.
+
+        A strand's first run stands in for those before it.
+        """
+        place, start = self.place[rows], self._starts(np.isinf(self.gaps))[self.place[rows]]
+        sums = np.zeros((len(values) + 1, values.shape[1]))
+        np.cumsum(values[self.order], axis=0, dtype=float, out=sums[1:])
+        for nearest, farthest in zip([0, *lags], lags, strict=False):
+            first, end = np.maximum(place - farthest, start), np.maximum(place - nearest, start + 1)
+            yield ((sums[end] - sums[first]) / (end - first)[:, None]).astype(np.float32)
+
+    def earlier(self, rows: Ints, delays: Ints) -> Ints:
+        """For each of `rows` and `delays`, the run that many before it, or else its strand's first."""
+        place = self.place[rows, None]
+        return np.asarray(self.order[np.maximum(place - delays, self._starts(np.isinf(self.gaps))[place])])
+
+    def rhythm(self, lot: Ints) -> Floats:
+        """For each run, the logarithms of the idle time, the recent load, and its place in a lot or burst."""
+        is_first = (self.gaps > NEARBY) | (np.diff(lot[self.order], prepend=lot[self.order[0]]) != 0)
+        in_burst = np.arange(len(self.gaps)) - self._starts(is_first)
+        idle = np.where(np.isfinite(self.gaps), self.gaps, _LONG_IDLE)
+        load = self._sums(np.ones((len(idle), 1), np.float32), NEARBY, is_past_only=True)
+        return np.column_stack([np.log1p(idle), np.log(load), np.log1p(in_burst)])[self.place]
+
+    def steps(self, values: Floats) -> Floats:
+        """Each run's values minus the last known ones before it on its strand; NaN where there are none."""
+        ordered = values[self.order]
+        change = ordered - np.roll(self._carried(ordered, ~np.isnan(ordered)), 1, axis=0)
+        change[np.isinf(self.gaps)] = np.nan
+        return np.asarray(change[self.place])
+
+    def latest(self, values: Floats) -> Floats:
+        """For each run, the last values up to it on its strand that are not NaN."""
+        ordered = values[self.order]
+        return self._carried(ordered, ~np.isnan(ordered))[self.place]
+
+    def _carried(self, ordered: Floats, is_known: Mask) -> Floats:
+        anchors = np.arange(len(ordered))[:, None] * (is_known | np.isinf(self.gaps)[:, None])
+        return np.take_along_axis(ordered, np.maximum.accumulate(anchors), axis=0)
+
+    def _sums(self, ordered: Singles, reach: float, *, is_past_only: bool = False) -> Singles:
+        # Each pass is the solve of a bidiagonal system: past[i] = values[i] + decay[i] * past[i - 1].
+        band = np.ones((2, len(ordered)), np.float32)
+        band[1, :-1] = np.where(self.gaps[1:] < 20 * reach, -np.exp(-self.gaps[1:] / reach), 0)
+        sums: Singles = stbtrs(band, ordered, uplo="L", diag="U")[0]
+        if not is_past_only:
+            sums -= ordered
+            sums += stbtrs(band, ordered, uplo="L", diag="U", trans="T")[0]
+        return sums
+
+    @staticmethod
+    def _starts(is_start: Mask) -> Ints:
+        return np.maximum.accumulate(np.where(is_start, np.arange(len(is_start)), 0))

@@ -1,0 +1,66 @@
+"""Two scalings of each reading: one that draws its tails in, and one that largely keeps them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.features.scaling import RobustScaler, quantiles
+
+_KNOTS = 13
+_BROKEN = 10.0  # times the outermost usual z-score; a reading beyond is no reading of the process
+_BEND = 3.0  # the z-score from which the soft score grows only as its logarithm
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Both scalings start from robust z-scores within each regime, and have a variance near 1."""
+
+    scaler: RobustScaler
+    knots: Singles  # (knots, features): the z-scores at evenly spaced quantiles of a normal distribution
+    moments: Singles  # (mean and standard deviation, normal and soft, 1, features)
+
+    @classmethod
+    def fit(cls, X: Floats, regime: Ints) -> Self:
+        scaler = RobustScaler.fit(X, regime)
+        z = np.nan_to_num(scaler.transform(X, regime), nan=np.nan, posinf=np.nan, neginf=np.nan)
+        # Stopping short of the extremes keeps a lone wild reading from defining what is usual.
+        reach = np.clip(-ndtri(min(2 / len(X), 0.5)), 1.0, 3.0)
+        marks = np.nan_to_num(quantiles(z, ndtr(np.linspace(-reach, reach, _KNOTS)), is_exact=True))
+        knots: Singles = marks.clip(-1e9, 1e9).astype(np.float32)
+        raw = _both(_unbroken(z, knots), knots)
+        count = np.maximum((~np.isnan(raw)).sum(axis=1, keepdims=True), 1)
+        mean = np.nansum(raw, axis=1, keepdims=True, dtype=float) / count
+        std = np.sqrt(np.nansum((raw - mean) ** 2, axis=1, keepdims=True) / count)
+        return cls(scaler, knots, np.array([mean, np.maximum(std, 0.3)], np.float32))
+
+    def z(self, X: Floats, regime: Ints) -> Singles:
+        """NaN where a reading is missing or broken, or its regime is unknown."""
+        return _unbroken(self.scaler.transform(X, regime), self.knots)
+
+    def normal_and_soft(self, z: Singles) -> Singles:
+        """Normal scores, and z-scores through an inverse hyperbolic sine: (2, wafers, features)."""
+        return np.asarray((_both(z, self.knots) - self.moments[0]) / self.moments[1])
+
+    def transform(self, X: Floats, regime: Ints) -> Floats:
+        """Normal scores, with 0 for a missing reading: inputs for any regressor."""
+        return np.asarray(np.nan_to_num(self.normal_and_soft(self.z(X, regime))[0]), float)
+
+    def select(self, columns: Ints) -> Self:
+        return type(self)(self.scaler.select(columns), self.knots[:, columns], self.moments[..., columns])
+
+
+def _unbroken(z: Floats, knots: Singles) -> Singles:
+    limit = _BROKEN * np.maximum(np.abs(knots[[0, -1]]).max(axis=0), _BEND)
+    return np.where(np.abs(z) <= limit, z, np.nan).astype(np.float32)
+
+
+def _both(z: Singles, knots: Singles) -> Singles:
+    middles, widths = (knots[1:] + knots[:-1]) / 2, np.maximum(np.diff(knots, axis=0), 1e-5)
+    normal = np.zeros_like(z)
+    for middle, width in zip(middles, widths, strict=True):  # tied knots make a step
+        ramp = (z - middle) / width
+        normal += np.minimum(np.maximum(ramp, -0.5, out=ramp), 0.5, out=ramp)
+    return np.array([normal / 2, _BEND * np.arcsinh(z / _BEND)])

@@ -1,0 +1,100 @@
+"""Kernels of variance 1 on a wafer's context: when it ran, on what, and how worn the parts were."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from vm.learn.arrays import Singles
+from vm.learn.features.inputs import Inputs
+from vm.learn.settings import Settings
+
+_WEAR_LENGTH = 1 / 3  # of a counter's usual range
+_RHYTHM_LENGTHS = (1.4, 2.5)
+
+
+class Pairs:
+    """Each wafer of `a` with each of `b`. It keeps what several kernels share."""
+
+    def __init__(self, a: Inputs, b: Inputs) -> None:
+        self.a, self.b = a, b
+        self._values: dict[Kernel | str, Singles] = {}
+
+    def __getitem__(self, kernel: "Kernel") -> Singles:
+        if kernel not in self._values:
+            self._values[kernel] = kernel.evaluate(self)
+        return self._values[kernel]
+
+    def distance(self, coordinate: str) -> Singles:
+        if coordinate not in self._values:
+            a, b = self.a.coordinates[coordinate], self.b.coordinates[coordinate]
+            self._values[coordinate] = (np.abs(a - b.T) if a.shape[1] == 1 else cdist(a, b)).astype(
+                np.float32
+            )
+        return self._values[coordinate]
+
+    def stack(self, kernels: Sequence["Kernel"]) -> Singles:
+        """A flat row for each kernel."""
+        return np.array([self[kernel].ravel() for kernel in kernels])
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Kernels multiply with `*`. A process adds them up, with the variances that it has learned."""
+
+    def evaluate(self, pairs: Pairs) -> Singles:
+        raise NotImplementedError
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        return Product(self, other)
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def evaluate(self, pairs: Pairs) -> Singles:
+        return pairs[self.left] * pairs[self.right]
+
+
+@dataclass(frozen=True)
+class Same(Kernel):
+    """A random effect for each value of a label."""
+
+    label: str
+
+    def evaluate(self, pairs: Pairs) -> Singles:
+        return np.asarray(pairs.a.labels[self.label][:, None] == pairs.b.labels[self.label], np.float32)
+
+
+@dataclass(frozen=True)
+class Matern(Kernel):
+    """Of order 3/2 if `is_smooth`, and else 1/2: the exponential kernel."""
+
+    coordinate: str
+    length: float
+    is_smooth: bool = False
+
+    def evaluate(self, pairs: Pairs) -> Singles:
+        exponent = pairs.distance(self.coordinate) * (-(3**0.5 if self.is_smooth else 1) / self.length)
+        np.maximum(exponent, -25, out=exponent)  # subnormal numbers are slow to work with
+        return np.asarray(np.exp(exponent) * (1 - exponent) if self.is_smooth else np.exp(exponent))
+
+
+def context_kernels(inputs: Inputs, settings: Settings, *, has_time: bool) -> dict[Kernel, float]:
+    """The kernels that these inputs allow, each with the variance that is expected of it."""
+    labels, coordinates = inputs.labels, inputs.coordinates
+    has_contexts = len(np.unique(labels["regime"])) > len(np.unique(labels["tool"]))
+    drifts = [Matern("time", length) for length in settings.rough_drift]
+    drifts += [Matern("time", length, is_smooth=True) for length in settings.smooth_drift]
+    strands = [Same("tool"), Same("regime")][: has_time * (1 + has_contexts)]
+
+    slight: list[Kernel] = [Same("lot"), *(drift * strand for drift in drifts for strand in strands)]
+    slight += [Matern(name, _WEAR_LENGTH) * Same("tool") for name in coordinates if name.startswith("wear")]
+    slight += [Same(name) for name in labels if name.startswith("life")]
+    steps: list[Kernel] = [Same(name) for name in labels if name.startswith(("era", "category", "first"))]
+    if "rhythm" in coordinates:
+        steps += [Matern("rhythm", _RHYTHM_LENGTHS[0]), Matern("rhythm", _RHYTHM_LENGTHS[1], is_smooth=True)]
+    return dict.fromkeys(slight, settings.context_variance) | dict.fromkeys(steps, settings.step_variance)

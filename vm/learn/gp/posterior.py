@@ -1,0 +1,134 @@
+"""Processes given measurements. The factors are kept, so that one more measurement only extends them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.linalg import blas
+
+from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.features.inputs import Inputs
+from vm.learn.gp.kernels import Kernel, Pairs
+from vm.learn.gp.process import Process, inverse_factor
+from vm.learn.wafers import members
+
+_CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
+_FEWEST_IN_CHUNK = 100
+
+
+class ProcessPosteriors:
+    """Several processes on the same inputs and measurements, which share their context kernels.
+
+    Results have a row for each process, and are in the target's units.
+    """
+
+    def __init__(
+        self,
+        processes: Sequence[Process],
+        kernels: Sequence[Kernel],
+        inputs: Inputs,
+        y: Floats,
+        factors: Floats,
+    ) -> None:
+        self._processes, self._kernels, self._inputs, self._factors = processes, kernels, inputs, factors
+        self._points = [process.points(inputs) for process in processes]
+        self._latent = np.array([process.latent(y, inputs) for process in processes])
+        matrices = [np.zeros((len(y), len(y))) for _ in processes]
+        for rows in self._chunks(len(y)):  # only the lower triangle is read
+            left, right = ([points[part] for points in self._points] for part in (rows, slice(rows.stop)))
+            blocks = self._covariances(inputs[rows], left, inputs[: rows.stop], right)
+            for matrix, block in zip(matrices, blocks, strict=True):
+                matrix[rows, : rows.stop] = block
+        self._roots = []  # the inverses of the Cholesky factors
+        for process, points in zip(processes, self._points, strict=True):
+            matrices[0].flat[:: len(y) + 1] += process.noise(inputs, points, factors)
+            self._roots.append(inverse_factor(matrices.pop(0)))
+        self._solve()
+
+    def add(self, inputs: Inputs, y: float) -> None:
+        """Take in one more measurement, by a rank-one extension of each factor."""
+        points, count = [process.points(inputs) for process in self._processes], len(self._inputs)
+        for number, cross in enumerate(self._covariances(inputs, points, self._inputs, self._points)):
+            process, root = self._processes[number], self._roots[number]
+            row, noise = root @ cross[0], process.noise(inputs, points[number])[0]
+            pivot = np.sqrt(max(process.variance(inputs, points[number])[0] - row @ row, 0) + noise)
+            self._roots[number] = grown = np.zeros((count + 1, count + 1), order="F")
+            grown[:count, :count], grown[count] = root, np.append(-row @ root, 1) / pivot
+            self._points[number] = np.vstack([self._points[number], points[number]])
+        latent = [process.latent(np.array([y]), inputs) for process in self._processes]
+        self._latent, self._factors = np.hstack([self._latent, latent]), np.append(self._factors, 1.0)
+        self._inputs += inputs
+        self._solve()
+
+    def predict(self, inputs: Inputs) -> Floats:
+        """The means and the variances of what unmeasured wafers would measure."""
+        moments = np.empty((2, len(self._processes), len(inputs)))
+        for rows in self._chunks(len(inputs)):
+            chunk = inputs[rows]
+            points = [process.points(chunk) for process in self._processes]
+            for number, cross in enumerate(self._covariances(chunk, points, self._inputs, self._points)):
+                process, mean = self._processes[number], cross @ self._alphas[number]
+                whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
+                left = process.variance(chunk, points[number]) - np.einsum("ij,ij->j", whitened, whitened)
+                variance = np.maximum(left, 0) + process.noise(chunk, points[number])
+                moments[:, number, rows] = process.moments(mean, variance, chunk)
+        return moments
+
+    def held_out(self, groups: Ints) -> Floats:
+        """As `predict` for the measured wafers, each without any measurement of its group.
+
+        Rasmussen and Williams (2006), equation 5.12, for blocks.
+        """
+        by_size: dict[int, list[Ints]] = {}
+        for rows in members(groups).values():
+            by_size.setdefault(len(rows), []).append(rows)
+        moments = np.empty((2, *self._latent.shape))
+        for number, process in enumerate(self._processes):
+            mean, variance = self._latent[number].copy(), process.hyper.noise * (1 - self._factors)
+            for rows in map(np.array, by_size.values()):
+                columns = self._roots[number].T[rows]
+                covariances = np.linalg.inv(columns @ columns.mT)
+                mean[rows] -= np.einsum("gij,gj->gi", covariances, self._alphas[number][rows])
+                variance[rows] += np.einsum("gii->gi", covariances)
+            moments[:, number] = process.moments(mean, np.maximum(variance, 0), self._inputs)
+        return moments
+
+    def means_without(self, inputs: Inputs, left_out: Sequence[Ints]) -> Iterator[Floats]:
+        """For each process, its estimates had it not been given the measurements at `left_out`."""
+        points = [process.points(inputs) for process in self._processes]
+        crosses = self._covariances(inputs, points, self._inputs, self._points)
+        for process, root, alpha, rows, cross in zip(
+            self._processes, self._roots, self._alphas, left_out, crosses, strict=True
+        ):
+            columns = root[:, rows]
+            blind = alpha - root.T @ (columns @ np.linalg.solve(columns.T @ columns, alpha[rows]))
+            yield process.moments(cross @ blind, np.full(len(inputs), process.hyper.noise), inputs)[0]
+
+    def correlation(self, inputs: Inputs) -> Floats:
+        """Among what a few unmeasured wafers would measure, over all processes."""
+        points, total = [process.points(inputs) for process in self._processes], np.zeros((len(inputs),) * 2)
+        crosses = self._covariances(inputs, points, self._inputs, self._points)
+        for number, prior in enumerate(self._covariances(inputs, points, inputs, points)):
+            whitened = self._roots[number] @ next(crosses).T
+            total += (
+                prior - whitened.T @ whitened + np.diag(self._processes[number].noise(inputs, points[number]))
+            )
+        return np.asarray(total / np.sqrt(np.outer(total.diagonal(), total.diagonal())))
+
+    def _solve(self) -> None:
+        self._alphas = [
+            (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
+        ]
+
+    def _chunks(self, count: int) -> Iterator[slice]:
+        size = max(_CHUNK_PAIRS // len(self._inputs), _FEWEST_IN_CHUNK)
+        return (slice(start, start + size) for start in range(0, count, size))
+
+    def _covariances(
+        self, a: Inputs, points_a: list[Singles], b: Inputs, points_b: list[Singles]
+    ) -> Iterator[Floats]:
+        pairs = Pairs(a, b)
+        contexts = np.array([process.hyper.context for process in self._processes]) @ pairs.stack(
+            self._kernels
+        )
+        for process, context, left, right in zip(self._processes, contexts, points_a, points_b, strict=True):
+            yield process.covariance(pairs, context, left, right)

@@ -1,0 +1,54 @@
+"""The model's statistical constants. Each fitted model is saved and recorded with them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in typical gaps between a tool's runs, and variances are shares of the target's."""
+
+    # The graph.
+    smoothing: tuple[float, ...] = (1.5, 6.0, 60.0)  # the reach of process-order edges, in both directions
+    memory: tuple[float, ...] = (4.0,)  # and of those that look back only
+    lags: tuple[int, ...] = (1, 4, 8, 16, 32)  # each is the last run of a window that is averaged
+    neighbours: int = 10  # similarity edges from each wafer
+
+    # Wide data.
+    features: int = 50  # those that a member keeps; with a few hundred measurements, more add nothing
+    components: int = 10  # principal components, which stand in for the rest
+
+    # Prior means.
+    rough_drift: tuple[float, ...] = (4.0, 50.0, 500.0)  # the lengths of Matérn-1/2 kernels on time
+    smooth_drift: tuple[float, ...] = (8.0, 40.0)  # and of Matérn-3/2 kernels
+    context_variance: float = 0.012  # of each kernel on time, wear, lot and the like
+    step_variance: float = 0.04  # of each kernel that allows a step, as at maintenance
+    linear_variance: float = 0.3
+    nonlinear_variance: float = 0.3
+    regime_share: float = 0.15  # of those two, how much more is peculiar to a regime
+    noise_variance: float = 0.1
+    own_run_odds: float = 1.0  # the log odds of a wafer's own readings against a smoothed layer
+    lag_odds: float = -1.0  # and of a lagged layer
+
+    # Prior standard deviations, on a log or logit scale.
+    variance_width: float = 2.0
+    noise_width: float = 1.5
+    layer_width: float = 1.4  # of the relevance of a layer, and of a kind of layer
+    feature_width: float = 0.7  # of that of a feature, and of how the linear kernel's differs
+    cell_width: float = 0.4  # of that of one feature in one layer
+    tail_width: float = 2.0  # of how far outlying readings are taken at face value
+    skew_width: float = 0.3
+    noise_dof: float = 6.0  # Student's t, so that a wild measurement moves little
+
+    # Learning.
+    folds: int = 5
+    steps: int = 20  # stopping early keeps a member from fitting noise
+    learning_rate: float = 0.3  # in prior standard deviations
+    batch: int = 400  # measurements in one step, so that learning costs the same however many there are
+
+    # Excursions.
+    far: float = 4.0  # the z-score beyond which kernels have no experience
+    significance: float = 2.0  # standard errors that an excursion's effect must have
+    extrapolation_error: float = 0.15  # the share by which a straight line may be off that far out
+
+    # The blend.
+    blend_prior: tuple[float, ...] = (0.6, 0.25, 0.15)  # graph, co-training, baseline
