@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from vm.config.job import Limits
 from vm.report import accuracy, attention
 from vm.report.verdict import verdict_of
 from vm.results.comparison import Comparison
@@ -60,12 +59,13 @@ def test_a_thinned_scatter_keeps_a_miss_within_the_usual_range():
     assert len(kept) < 300
 
 
-def test_a_measurement_settles_whether_a_wafer_is_out_of_spec():
+def test_a_measurement_settles_whether_a_wafer_is_out_of_spec(fab):
+    fab.set(specs={"depth": {"upper": 10}})
     rows = pd.DataFrame(
         [(5, 11, 0.9), (11, 5, 0.0), (np.nan, 9, 0.3), (np.nan, 9, 0.2), (np.nan, 11, np.nan)],
         columns=["measured", "estimate", "out_of_spec"],
     )
-    assert list(attention.spec_risks(rows, Limits(upper=10)).index) == [4, 2, 1]
+    assert list(attention.spec_risks(fab.config, "depth", rows).index) == [4, 2, 1]
 
 
 def test_reasons_are_counted_by_kind():

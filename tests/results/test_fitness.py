@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vm.config import Limits
+from vm.config.specs import Spec
 from vm.history.sampling import BlindSpot
 from vm.results.comparison import Comparison
 from vm.results.evidence import Evidence
@@ -25,12 +25,12 @@ def fitness(error, spec, count=20, blind_spots=()):
 @pytest.mark.parametrize(
     ("error", "spec", "of_tolerance", "grade"),
     [
-        (1, Limits(lower=110, upper=140), 0.2, "fit for the spec"),
-        (2, Limits(lower=110, upper=140), 0.4, "follows the process"),
-        (1, Limits(upper=145), 0.15, "fit for the spec"),
+        (1, Spec(lower=110, upper=140), 0.2, "fit for the spec"),
+        (2, Spec(lower=110, upper=140), 0.4, "follows the process"),
+        (1, Spec(upper=145), 0.15, "fit for the spec"),
         (1, None, np.nan, "follows the process"),
         (2.5, None, np.nan, "rough"),
-        (3, Limits(lower=0, upper=600), 0.03, "no better than the average"),
+        (3, Spec(lower=0, upper=600), 0.03, "no better than the average"),
     ],
 )
 def test_the_error_is_set_against_the_spec_and_the_variation_within_tools(error, spec, of_tolerance, grade):
@@ -42,7 +42,7 @@ def test_the_error_is_set_against_the_spec_and_the_variation_within_tools(error,
 
 
 def test_a_few_measurements_vouch_for_nothing():
-    assert fitness(0.1, Limits(lower=0, upper=600), count=8).grade == "unknown"
+    assert fitness(0.1, Spec(lower=0, upper=600), count=8).grade == "unknown"
 
 
 def test_nor_do_measurements_that_leave_most_wafers_in_a_blind_spot():

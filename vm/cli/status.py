@@ -128,12 +128,29 @@ def _print_status(found: Status) -> None:
         if routine := found.routine.get(comparison.target):
             picks = f"Routine picks, which no steering biases, {sentences.wafers(routine)}"
             out.print(f"  {picks}: {sentences.figures(routine)}.")
+    if len(found.capability):
+        out.print("Process capability, allowing for the estimates' error", style="bold")
+        _print_capability(found.capability)
     out.print("Alerts" if found.alerts else "No alerts", style="bold")
     for alert in found.alerts:
         out.print(f"  {alert.kind}: {alert.message}", style="yellow" if alert.is_condition else None)
     if len(found.picks):
         out.print("Measure next", style="bold")
         _print_picks(found.picks)
+
+
+def _print_capability(regimes: pd.DataFrame) -> None:
+    rows = [
+        (
+            *(row.target, row.regime or "all wafers"),
+            "too few to tell"
+            if isnan(row.cpk)
+            else f"{row.cpk:.2f} ({row.cpk_low:.2f} to {row.cpk_high:.2f})",
+            *("" if isnan(row.cp) else f"{row.cp:.2f}", f"{row.measured:,} of {row.wafers:,}"),
+        )
+        for row in regimes.itertuples()
+    ]
+    print_table(["Target", "Regime", "Cpk (90% interval)", "Cp", "Measured"], rows)
 
 
 def _print_picks(picks: pd.DataFrame) -> None:

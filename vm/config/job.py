@@ -3,13 +3,14 @@
 import tomllib
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 
-from vm.config.fields import Duration, Limits, Names, Section, Zone
+from vm.config.fields import Duration, Names, Section, Zone
 from vm.config.messages import explain
 from vm.config.sources import Inputs
+from vm.config.specs import Spec, with_tables
 from vm.errors import ConfigError
 
 
@@ -31,6 +32,24 @@ class Schedule(Section):
     measure_next: int = Field(default=5, ge=0)
 
 
+class PlanSettings(Section):
+    """What `vm plan` assumes of the fab, and what it is to meet."""
+
+    tolerance: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    max_escapes: float | None = Field(default=None, ge=0)
+    lot_size: int = Field(default=25, ge=1)
+    minutes_per_wafer: float = Field(default=4, gt=0)
+    minutes_per_lot: float = Field(default=6, ge=0)
+    hold_at: float = Field(default=0.25, gt=0, lt=1)
+    hour_cost: float = Field(default=0, ge=0)
+    escape_cost: float = Field(default=0, ge=0)
+    hold_cost: float = Field(default=0, ge=0)
+
+    @property
+    def has_costs(self) -> bool:
+        return bool(self.hour_cost or self.escape_cost or self.hold_cost)
+
+
 class Dask(Section):
     """A cluster to spread work over: the one at `scheduler`, or else a local one of `workers`."""
 
@@ -43,9 +62,10 @@ class Config(Inputs):
 
     name: str = Field(min_length=1)
     views: dict[str, Names] = Field(default_factory=dict)
-    specs: dict[str, Limits] = Field(default_factory=dict)
+    specs: Annotated[dict[str, Spec], BeforeValidator(with_tables)] = Field(default_factory=dict)
     model: ModelSettings = ModelSettings()
     schedule: Schedule = Schedule()
+    plan: PlanSettings = PlanSettings()
     dask: Dask | None = None
     _file: Path | None = PrivateAttr(default=None)
 
@@ -58,8 +78,20 @@ class Config(Inputs):
     def _is_consistent(self) -> Self:
         if len(self.views) == 1:
             raise ValueError("views: co-training needs two or more; add one, or remove the table")
-        for target in sorted(self.specs.keys() - set(self.metrology.all_targets)):
-            raise ValueError(f"specs.{target}: not one of the targets {list(self.metrology.all_targets)}")
+        targets = list(self.metrology.all_targets)
+        for section, named in (("specs", self.specs), ("plan.tolerance", self.plan.tolerance)):
+            for target in sorted(named.keys() - set(targets)):
+                raise ValueError(f"{section}.{target}: not one of the targets {targets}")
+        for target, spec in self.specs.items():
+            try:
+                spec.check([*filter(None, [self.sensors.tool]), *self.sensors.context])
+            except ValueError as error:
+                raise ValueError(
+                    f"specs.{target}{f' or {spec.path}' if spec.path else ''}: {error}"
+                ) from error
+            has_sites = self.metrology.site and target in self.metrology.targets
+            if not has_sites and any(bounds.pair(of_sites=True) for bounds in (spec, *spec.by)):
+                raise ValueError(f"specs.{target}: site limits need a target that is read by metrology.site")
         return self
 
 

@@ -1,7 +1,7 @@
 """What a first run would make of the input files, found without storing anything."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 
 from vm.config import Config
 from vm.estimate.screening import screen
-from vm.history.known import History
+from vm.history.known import History, Known
+from vm.history.limits import doubts, unused_rules
 from vm.history.window import bare_window, load_window, spans
 from vm.ingest import Intake, take_in
 from vm.onboarding.findings import Findings, examine
@@ -30,14 +31,25 @@ def preview(config: Config, progress: Callable[[int, int], None] | None = None) 
     intake = take_in(config, store, now=now, progress=progress, is_preview=True)
     if intake.changed_runs.empty:
         return Preview(intake, store.read(QUARANTINE), None)
-    quarantine = pd.concat([store.read(QUARANTINE), _gross(History(config, store), now)], ignore_index=True)
+    history = History(config, store)
+    known = history.at(now, has_all_files=True)
+    quarantine = pd.concat([store.read(QUARANTINE), _gross(history, known)], ignore_index=True)
     names = tuple(name for source in (config.metrology, *config.upstream) for name in source.all_names)
-    return Preview(intake, quarantine, examine(store.read(RUNS), store.read(MEASUREMENTS), names))
+    findings = examine(store.read(RUNS), store.read(MEASUREMENTS), names)
+    warnings = findings.warnings + _limit_warnings(config, known)
+    return Preview(intake, quarantine, replace(findings, warnings=warnings))
 
 
-def _gross(history: History, now: pd.Timestamp) -> pd.DataFrame:
+def _limit_warnings(config: Config, known: Known) -> list[str]:
+    if not config.specs:
+        return []
+    window = bare_window(known, slice(None))
+    return doubts(config, window.runs, window.measurements) + unused_rules(config, window.runs)
+
+
+def _gross(history: History, known: Known) -> pd.DataFrame:
     """What screening would set aside, as quarantine rows."""
-    known, config = history.at(now, has_all_files=True), history.config
+    config, now = history.config, known.cutoff
     is_measured = is_in(known.runs["run_id"], known.measurements["run_id"])
     found = []
     for span, members in spans(known, np.flatnonzero(is_measured), config.model.window):

@@ -23,6 +23,7 @@ def check_destination(place: Place, config: Config) -> Path | Address:
         raise VmError(f"Cannot write there: {error}.") from error
     sources = [config.sensors, config.metrology, *config.upstream, *filter(None, [config.maintenance])]
     patterns = [pattern for source in sources for pattern in source.path]
+    patterns += [spec.path for spec in config.specs.values() if spec.path]
     is_taken = any(
         covers(pattern, place) for pattern in [*patterns, config.store, *filter(None, [config.file])]
     )

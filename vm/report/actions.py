@@ -20,7 +20,7 @@ def actions(config: Config, status: Status) -> list[Action]:
     holds, checks, gaps = [], [], []
     for number, comparison in enumerate(status.comparisons):
         name, rows = comparison.target, status.recent[status.recent["target"] == comparison.target]
-        if count := len(spec_risks(rows, config.specs.get(name))):
+        if count := len(spec_risks(config, name, rows)):
             holds.append(
                 Action(f"Review {_wafers(count)} out of spec or at risk for {name}", "risks", number)
             )

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from vm.config import Limits
+from vm.config import Config
+from vm.history.limits import spec_limits
 from vm.report.reasons import kinds_of
 from vm.results.status import has_tool_fault
 from vm.schemas.results import AT_RISK
@@ -10,13 +11,12 @@ from vm.schemas.results import AT_RISK
 __all__ = ["AT_RISK", "reason_counts", "spec_risks", "tool_faults", "untrusted"]
 
 
-def spec_risks(estimates: pd.DataFrame, spec: Limits | None) -> pd.DataFrame:
+def spec_risks(config: Config, target: str, estimates: pd.DataFrame) -> pd.DataFrame:
     """Wafers measured out of spec, and unmeasured ones that may well be; newest first."""
-    if spec is None:
-        return estimates.iloc[:0]
+    limits = spec_limits(config, target, estimates)
     value = estimates["measured"].fillna(estimates["estimate"])
     is_at_risk = estimates["measured"].isna() & (estimates["out_of_spec"] >= AT_RISK)
-    return estimates[spec.excludes(value) | is_at_risk].iloc[::-1]
+    return estimates[limits.is_set & (limits.excludes(value) | is_at_risk)].iloc[::-1]
 
 
 def untrusted(estimates: pd.DataFrame) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from vm.history.limits import spec_limits
 from vm.report import accuracy
 from vm.report.contents import Contents, Target
 from vm.schemas.names import all_shown, shown
@@ -35,7 +36,7 @@ def decimals_of(target: Target) -> int:
 
 
 def _charts(contents: Contents, target: Target) -> dict[str, Any]:
-    spec, decimals = contents.config.specs.get(target.name), decimals_of(target)
+    decimals = decimals_of(target)
     rows, evidence, changes = target.estimates, target.comparison.evidence, contents.changes
     rows = rows.assign(number=range(len(rows)))  # by which a revision names its run
     revisions = target.revisions.merge(rows[["run_id", "number"]]).sort_values("told_at", kind="stable")
@@ -47,7 +48,6 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
         "name": target.name,
         "decimals": decimals,
         "coverage": contents.config.model.coverage,
-        "limits": {side: limit for side, limit in spec or () if isfinite(limit)},
         "contexts": [shown(context) for context in rows["context"].value_counts().index],
         "revisions": _columns(
             revisions[["number", "told_at", "estimate", "lower", "upper", "cause"]], decimals
@@ -55,6 +55,7 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
         "tools": [
             {
                 "name": shown(tool),
+                "limits": _limits(contents, target, by_tool[tool]),
                 "wafers": _columns(by_tool[tool][_TREND], max(decimals, 2)),
                 "changes": _columns(changes.loc[changes["tool"] == tool, ["kind", "words", "happened_at"]]),
             }
@@ -71,6 +72,21 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
             "biases": _columns(accuracy.by_tool(checked)),
         }
     return charts
+
+
+def _limits(contents: Contents, target: Target, rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """One tool's limits, each with the contexts that it holds for; with null if it holds for all."""
+    regimes = rows.drop_duplicates("context")
+    return [
+        {
+            "side": side,
+            "value": value,
+            "contexts": list(all_shown(contexts)) if len(contexts) < len(regimes) else None,
+        }
+        for side, values in spec_limits(contents.config, target.name, regimes)._asdict().items()
+        for value, contexts in regimes["context"].groupby(values)
+        if isfinite(value)
+    ]
 
 
 def _columns(rows: pd.DataFrame, decimals: int | None = None) -> dict[str, list[Any]]:

@@ -44,17 +44,17 @@ class Row:
 def rows_of(config: Config, status: Status, now: pd.Timestamp, link: str = "") -> list[Row]:
     rows = []
     for comparison in status.comparisons:
-        spec, recent = config.specs.get(comparison.target), status.recent
+        target, recent = comparison.target, status.recent
         rows.append(
             Row(
                 step=status.name,
-                target=comparison.target,
+                target=target,
                 age=status.newest_run_at and now - status.newest_run_at,
-                fitness=status.fitness[comparison.target],
+                fitness=status.fitness[target],
                 coverage=comparison.evidence.coverage if comparison.evidence else nan,
                 verdict=comparison.verdict,
-                at_risk=len(spec_risks(recent[recent["target"] == comparison.target], spec))
-                if spec
+                at_risk=len(spec_risks(config, target, recent[recent["target"] == target]))
+                if target in config.specs
                 else None,
                 alerts=status.conditions,
                 link=link,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vm.config import Config
+from vm.history.limits import doubts
 from vm.history.sampling import is_overdue
 from vm.history.window import Window
 from vm.results.comparison import Comparison
@@ -78,6 +79,10 @@ def gauge_change(window: Window, verdicts: pd.Series) -> list[Alert]:
         )
         for target, rows in held.groupby("target")["row"]
     ]
+
+
+def doubtful_limits(config: Config, window: Window) -> list[Alert]:
+    return [Alert("doubtful-limits", doubt) for doubt in doubts(config, window.runs, window.measurements)]
 
 
 def quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timestamp) -> list[Alert]:

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from vm.config import Config, Limits
+from vm.config import Config
+from vm.history.limits import SpecLimits, spec_limits
 from vm.results.comparison import Comparison
 from vm.results.evidence import FEWEST, Evidence
 
@@ -21,7 +22,7 @@ class Fitness:
 
     rmse: float = nan
     process_std: float = nan  # of the same wafers' measurements, within each tool and context
-    tolerance: float = nan  # the spec's width
+    tolerance: float = nan  # the spec's width; the harmonic mean over the wafers, where they differ in it
 
     @classmethod
     def of(cls, comparison: Comparison, config: Config) -> Self:
@@ -30,9 +31,8 @@ class Fitness:
             return cls()
         if np.any([spot.is_within for spot in comparison.blind_spots], axis=0).mean() > 1 / 2:
             return cls()  # the evidence speaks for a minority
-        return cls(
-            evidence.rmse, _process_std(evidence), _tolerance(evidence, config.specs.get(comparison.target))
-        )
+        limits = spec_limits(config, comparison.target, evidence.rows)
+        return cls(evidence.rmse, _process_std(evidence), _tolerance(evidence, limits))
 
     @property
     def of_tolerance(self) -> float:
@@ -68,9 +68,10 @@ def _process_std(evidence: Evidence) -> float:
     return float(np.sqrt(squares.sum() / freedom)) if freedom else nan
 
 
-def _tolerance(evidence: Evidence, spec: Limits | None) -> float:
-    """With one limit, twice its distance from the median measurement."""
-    limits = [limit for limit in ((spec.lower, spec.upper) if spec else ()) if isfinite(limit)]
-    if len(limits) == 1:
-        return float(2 * abs(limits[0] - evidence.rows["measured"].median()))
-    return limits[1] - limits[0] if limits else nan
+def _tolerance(evidence: Evidence, limits: SpecLimits) -> float:
+    """With one limit, twice its distance from the median measurement that it holds for."""
+    median = evidence.rows["measured"].groupby(list(limits)).transform("median").to_numpy()
+    nearest = np.minimum(np.abs(limits.upper - median), np.abs(median - limits.lower))
+    widths = np.where(np.isfinite(limits.upper - limits.lower), limits.upper - limits.lower, 2 * nearest)
+    widths = widths[limits.is_set & (widths > 0)]
+    return float(1 / np.mean(1 / widths)) if len(widths) else nan

@@ -10,6 +10,7 @@ from vm.config import Config
 from vm.history.series import Series
 from vm.results import alerts
 from vm.results.alerts import RECENT, Alert, change_alert
+from vm.results.capability import capability
 from vm.results.comparison import Comparison, comparisons, newest_window
 from vm.results.estimates import accepted_measurements, current_series, read_estimates, verdicts
 from vm.results.evidence import Evidence
@@ -35,6 +36,7 @@ class Status:
     comparisons: list[Comparison]
     fitness: dict[str, Fitness]  # by target
     routine: dict[str, Evidence]  # by target: the live estimates of the routine picks that were measured
+    capability: pd.DataFrame  # Cp and Cpk of each target and regime, over the newest window
     alerts: list[Alert]
     picks: pd.DataFrame
 
@@ -66,6 +68,7 @@ class Status:
             "name": self.name,
             "targets": {
                 comparison.target: _figures(comparison, self.fitness[comparison.target])
+                | {"capability": _records(self.capability, comparison.target)}
                 for comparison in self.comparisons
             },
             "alerts": [{"kind": alert.kind, "message": alert.message} for alert in self.alerts],
@@ -84,6 +87,12 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
         read_estimates(store, series=series, since=since),
         store.read(CHANGES, series=series.name),
     )
+    needs_window = config.specs and len(window.runs)
+    latest = (
+        read_estimates(store, series=series, since=window.runs["started_at"].min())
+        if needs_window
+        else recent
+    )
     ever_measured = [
         target for target in config.metrology.all_targets if (measured["target"] == target).any()
     ]
@@ -98,10 +107,12 @@ def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
         comparisons=compared,
         fitness={comparison.target: Fitness.of(comparison, config) for comparison in compared},
         routine=_routine_evidence(store, series, compared),
+        capability=capability(config, latest),
         alerts=[
             *alerts.stale_feed(config, newest, now),
             *alerts.measurements_stopped(window, ever_measured),
             *alerts.gauge_change(window, verdicts(store, series)),
+            *alerts.doubtful_limits(config, window),
             *alerts.rows_missing(store),
             *alerts.quarantine_jump(quarantine, runs, now),
             *(alert for comparison in compared for alert in alerts.worse_than_baseline(comparison)),
@@ -130,6 +141,11 @@ def _routine_evidence(store: Store, series: Series, compared: list[Comparison]) 
     live = {comparison.target: comparison.live.rows for comparison in compared if comparison.live}
     routine = {target: rows[is_in(rows["run_id"], picks["run_id"])] for target, rows in live.items()}
     return {target: Evidence("live", rows) for target, rows in routine.items() if len(rows)}
+
+
+def _records(regimes: pd.DataFrame, target: str) -> list[dict[str, Any]]:
+    rows = regimes[regimes["target"] == target].drop(columns=["target", "tool", "context"])
+    return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
 
 
 def _figures(comparison: Comparison, fitness: Fitness) -> dict[str, Any]:

@@ -70,6 +70,22 @@ function waferTraces(target, wafers, rows, x, [from, to], width) {
   ].filter((trace) => trace.x.length);
 }
 
+/** Limits that differ among a tool's contexts, each drawn along the stretches of wafers that it holds for. */
+function limitTrace({ wafers, limits }, rows, x) {
+  const points = [], margin = (x[rows.at(-1)] - x[rows[0]]) / 1000;
+  for (const { value, contexts } of limits.filter((limit) => limit.contexts)) {
+    const holds = (place) => contexts.includes(wafers.context[rows[place]]);
+    rows.forEach((row, place) => {
+      if (holds(place) && !holds(place - 1)) points.push([x[row] - margin, value]);
+      if (holds(place) && !holds(place + 1)) points.push([x[row] + margin, value], [null, null]);
+    });
+  }
+  return {
+    type: "scatter", mode: "lines", name: "limits", hoverinfo: "skip", line: { color: RED, width: 1.2 },
+    x: points.map(([at]) => at), y: points.map(([, value]) => value),
+  };
+}
+
 /** Changes sit on a strip of their own above the wafers, one of a kind where they would overlap. */
 function changeMarks(changes, x, [from, to]) {
   const { happened_at: time, kind, words } = changes, traces = [], shapes = [];
@@ -116,7 +132,7 @@ function byOrder({ wafers: { processed_at: time }, changes }) {
 }
 
 async function drawTrend(element, target) {
-  const tool = target.tools[element.dataset.tool], limits = Object.entries(target.limits);
+  const tool = target.tools[element.dataset.tool], limits = tool.limits.filter(({ contexts }) => !contexts);
   const x = element.closest("section").querySelector(".order input").checked ? byClock(target, tool) : byOrder(tool);
 
   function show(span) {
@@ -124,14 +140,15 @@ async function drawTrend(element, target) {
     const marks = changeMarks(tool.changes, x.changes, span), width = element.clientWidth;
     element.previousElementSibling.querySelector(".thinned").textContent =
       rows.length > MOST_WAFERS ? "Showing the highs and lows; zoom in for every wafer." : "";
-    return plot(element, [...waferTraces(target, tool.wafers, rows, x.wafers, span, width), ...marks.traces], {
+    const traces = [...waferTraces(target, tool.wafers, rows, x.wafers, span, width), limitTrace(tool, rows, x.wafers)];
+    return plot(element, [...traces.filter((trace) => trace.x.length), ...marks.traces], {
       margin: { l: IS_NARROW ? 44 : 64, r: limits.length && !IS_NARROW ? 76 : 12, t: 10, b: 42 },
       xaxis: axis("", { range: [...span], automargin: false, tickangle: 0, ticks: "outside", ticklen: 6, tickcolor: RULE,
         ...x.ticks(rows, width) }),
       yaxis: axis(target.name, { domain: [0, 0.92], fixedrange: true }),
       yaxis2: { domain: [0.93, 1], visible: false, fixedrange: true },
-      shapes: [...limits.map(([, limit]) => level(limit, RED)), ...marks.shapes],
-      annotations: limits.map(([side, limit]) => ({
+      shapes: [...limits.map(({ value }) => level(value, RED)), ...marks.shapes],
+      annotations: limits.map(({ side, value: limit }) => ({
         text: `${side === "upper" ? "USL" : "LSL"} ${Number(limit.toPrecision(6))}`, font: { color: RED, size: 11 },
         xref: "paper", x: 1, xanchor: IS_NARROW ? "right" : "left", yanchor: IS_NARROW ? "bottom" : "middle", y: limit, showarrow: false,
       })),

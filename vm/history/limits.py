@@ -1,0 +1,110 @@
+"""The spec limits that hold for each wafer, and those that look like a mistake."""
+
+from fnmatch import fnmatchcase
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vm.config import Config
+from vm.config.specs import Rule, folded
+from vm.schemas.names import SEPARATOR, shown
+
+__all__ = ["SpecLimits", "doubts", "regime_in_words", "spec_limits", "unused_rules"]
+
+_NEARLY_ALL = 0.8  # of a regime's wafers; no process in production scraps so many
+_FEWEST = 5
+
+
+class SpecLimits(NamedTuple):
+    """Row for row with some wafers. A limit that a wafer lacks is infinite."""
+
+    lower: NDArray[np.float64]
+    upper: NDArray[np.float64]
+
+    @property
+    def is_set(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.lower) | np.isfinite(self.upper))
+
+    def excludes(self, values: Any) -> Any:
+        """For each wafer's value, whether it lies outside. NaN does not."""
+        return (values < self.lower) | (values > self.upper)
+
+
+def spec_limits(config: Config, target: str, runs: pd.DataFrame, *, of_sites: bool = False) -> SpecLimits:
+    """For rows with a `tool` and a `context`. A site without limits of its own has its wafer's."""
+    spec = config.specs.get(target)
+    rules = sorted(spec.by, key=lambda rule: rule.specificity, reverse=True) if spec else []
+
+    def pair(tool: str, context: str) -> tuple[float, float]:
+        fitting = [*(rule for rule in rules if _fits(config, rule, tool, context)), *filter(None, [spec])]
+        pairs = (bounds.pair(of_sites=kind) for kind in (of_sites, False) for bounds in fitting)
+        return next(filter(None, pairs), (-inf, inf))
+
+    if not rules or runs.empty:
+        return SpecLimits(*np.tile(pair("", ""), (len(runs), 1)).T)
+    places, regimes = pd.MultiIndex.from_frame(runs[["tool", "context"]]).factorize()
+    return SpecLimits(*np.array([pair(*regime) for regime in regimes])[places].T)
+
+
+def doubts(config: Config, runs: pd.DataFrame, measurements: pd.DataFrame) -> list[str]:
+    """Question the limits that put nearly a whole regime outside. The tables are a window's."""
+    found = []
+    for target in config.specs:
+        rows = measurements[measurements["target"] == target].join(runs[["tool", "context"]], on="row")
+        limits = spec_limits(config, target, rows)
+        rows = rows.assign(is_outside=limits.excludes(rows["value"]), **limits._asdict())
+        regimes = rows.groupby(["tool", "context", "lower", "upper"]).agg(
+            wafers=("value", "size"), outside=("is_outside", "sum"), median=("value", "median")
+        )
+        is_doubtful = (regimes["wafers"] >= _FEWEST) & (regimes["outside"] >= _NEARLY_ALL * regimes["wafers"])
+        found += [
+            f"{target}: {row.outside:,} of {row.wafers:,} measured wafers"
+            f"{_of(config, row.tool, row.context)} lie outside the limits {row.lower:g} to {row.upper:g}, at "
+            f"about {row.median:.4g}. If those are wrong for them, add a rule to specs.{target}.by."
+            for row in regimes[is_doubtful].reset_index().itertuples()
+        ]
+    return found
+
+
+def unused_rules(config: Config, runs: pd.DataFrame) -> list[str]:
+    """Name the rules that fit no run, as a misspelt recipe does not."""
+    regimes, found = runs[["tool", "context"]].drop_duplicates().to_numpy(), []
+    for target, spec in config.specs.items():
+        unused = [str(rule) for rule in spec.by if not any(_fits(config, rule, *pair) for pair in regimes)]
+        if unused:
+            more = f", and {len(unused) - 3:,} more" if len(unused) > 3 else ""
+            found.append(f"specs.{target}: no run has {'; '.join(unused[:3])}{more}. Check the spelling.")
+    return found
+
+
+def regime_in_words(config: Config, tool: str, context: str) -> str:
+    """Such as "CHAMBER 1 / 2, STAGE A"; empty for a step with neither tool nor context."""
+    labels = _labels(config, tool, context)
+    return ", ".join(f"{name} {shown(value) or '(blank)'}" for name, value in labels.items())
+
+
+def _of(config: Config, tool: str, context: str) -> str:
+    return f" of {words}" if (words := regime_in_words(config, tool, context)) else ""
+
+
+def _labels(config: Config, tool: str, context: str) -> dict[str, str]:
+    sensors = config.sensors
+    contexts = dict(zip(sensors.context, context.split(SEPARATOR), strict=False))
+    return ({sensors.tool: tool} if sensors.tool else {}) | contexts
+
+
+def _fits(config: Config, rule: Rule, tool: str, context: str) -> bool:
+    """A route is named as it is shown, or by any chamber on it."""
+    labels = {folded(name): value for name, value in _labels(config, tool, context).items()}
+
+    def fits(value: str, pattern: str) -> bool:
+        wanted = folded(pattern).replace("[", "[[]")
+        return any(fnmatchcase(folded(name), wanted) for name in (shown(value), *value.split(SEPARATOR)))
+
+    return all(
+        any(fits(labels.get(folded(name), ""), pattern) for pattern in patterns)
+        for name, patterns in rule.where.items()
+    )
