@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page")
-PUBLIC = ("peer", "backfill", "sampling", "accuracy")
+SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page", "overview")
+PUBLIC = ("peer", "backfill", "sampling", "accuracy", "faults")
 
 
 def main(data: list[str]) -> None:

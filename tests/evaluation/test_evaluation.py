@@ -24,11 +24,18 @@ def study(config):
     return history, known, latest_window(history, known)
 
 
-def test_hindsight_hides_whole_lots_and_scores_each_measurement_once(set_up, tmp_path):
-    _, known, window = study(set_up(FAB, tmp_path))
-    folds, lots = list(protocols.hindsight(known, window, window.measurements)), window.runs["lot"]
+@pytest.mark.parametrize("together", [1, 4])
+def test_hindsight_hides_neighbours_together_and_scores_each_measurement_once(set_up, tmp_path, together):
+    fab = simulate(wafers=400, share=1, tools=1, recipes=1)
+    metrology = fab.metrology.sort_values("wafer")[np.arange(400) % 40 < together]
+    _, known, window = study(set_up(fab, tmp_path, metrology=metrology))
+    folds = list(protocols.hindsight(known, window, window.measurements))
     assert sorted(np.concatenate([fold.scored for fold in folds])) == sorted(window.measurements["row"])
-    assert all(set(lots[fold.scored]).isdisjoint(lots[fold.window.measurements["row"]]) for fold in folds)
+    for fold in folds:
+        assert len(fold.scored) == 2 * together
+        assert (
+            np.abs(fold.scored[:, None] - fold.window.measurements["row"].to_numpy()).min() == 41 - together
+        )
 
 
 def test_forward_folds_know_only_what_had_arrived(set_up, tmp_path):
@@ -82,7 +89,7 @@ def test_the_command_ranks_methods_under_both_protocols_and_stores_nothing(set_u
     code, printed = command("evaluate", tmp_path / "vm.toml", *arguments)
     assert code == 0
     for phrase in (
-        "whole lots hidden",
+        "close neighbours together",
         "forward in time",
         "Verdict:",
         "Ablation",

@@ -39,6 +39,7 @@ def evaluate(
     from vm.config import load_config
     from vm.pipeline.destinations import check_destination, write_file
     from vm.pipeline.export import check_table_destination, write_table
+    from vm.report import sentences
     from vm.report.share_image import share_png
 
     job, terminal = load_config(config), console()
@@ -50,9 +51,8 @@ def evaluate(
         names, step = methods.replace(",", " ").split(), duration(every, "--every") if every else None
         found = evaluation.evaluate(job, methods=names, every=step, progress=report)
 
-    hidden = "whole lots" if job.sensors.lot else "wafers"
     protocols = {
-        "hindsight": f"hindsight: a fifth of the {hidden} hidden at a time",
+        "hindsight": "hindsight: a fifth of the measurements hidden at a time, close neighbours together",
         "forward": "forward in time: only what had arrived by each cut-off, after the metrology delay",
     }
     for target, diagnosis in found.diagnoses.items():
@@ -60,6 +60,8 @@ def evaluate(
             rows = found.scores[(found.scores["target"] == target) & (found.scores["protocol"] == protocol)]
             terminal.print(f"{target}, {meaning}", style="bold")
             _print_protocol(rows, evaluation.ABLATION)
+        if spots := found.blind_spots[target]:
+            terminal.print(f"{sentences.not_covered(spots)}\n", style="yellow")
         terminal.print(f"{target}: MSE by share of wafers measured, in hindsight", style="bold")
         curve = found.curve(target)
         print_table(

@@ -19,7 +19,7 @@ COLUMNS = [
 def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -> Iterator[dict[str, object]]:
     """For each method, overall and then for each tool if there are several."""
     answers = answers.sort_values("started_at")
-    tools = {shown(tool): own for tool, own in answers.groupby("tool")}
+    tools = {shown(tool): rows for tool, rows in answers.groupby("tool")}
     for tool, rows in [("all", answers), *(tools.items() if len(tools) > 1 else ())]:
         for method in methods:
             row: dict[str, object] = {

@@ -7,9 +7,11 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
+from vm.estimate.fitting import as_wafers
 from vm.history.known import History, Known
 from vm.history.window import Window, latest_window
 from vm.learn.arrays import Ints
+from vm.learn.folds import find_groups
 
 FOLDS = 5
 _WARM_UP = 0.25  # of the window; forward scoring starts after it
@@ -25,16 +27,19 @@ class Fold:
 
 
 def hindsight(known: Known, window: Window, truth: pd.DataFrame, *, kept: float = 1.0) -> Iterator[Fold]:
-    """Hide a fifth of the lots, or of the wafers, at a time. Of the rest, the share `kept` stays measured."""
-    runs, rng = window.runs, np.random.default_rng(0)
-    groups = runs["lot"].where(runs["lot"] != "", runs["key"])
-    names = groups.iloc[truth["row"]].unique()
-    fold_of = groups.map(dict(zip(names, rng.permutation(len(names)) % FOLDS, strict=True))).to_numpy()
-    for fold in range(min(FOLDS, len(names))):
+    """Hide a fifth of the measurements at a time, in the groups that the model itself holds out together.
+
+    Of the other groups, the share `kept` stays measured.
+    """
+    rows, rng = truth["row"].to_numpy(), np.random.default_rng(0)
+    groups = find_groups(as_wafers(window, []), np.isin(window.runs.index, rows))
+    for fold in np.unique(groups % FOLDS):
+        is_scored = groups % FOLDS == fold
         # Drawn afresh for each fold, but alike for every `kept`, so that a larger share holds the smaller.
-        is_hidden = (fold_of == fold) | (rng.random(len(runs)) >= kept)
-        scored = truth["row"].to_numpy()
-        yield Fold(known, _without(window, np.flatnonzero(is_hidden)), scored[fold_of[scored] == fold])
+        is_visible = ~is_scored & (rng.random(groups.max() + 1) < kept)[groups]
+        yield Fold(
+            known, _without(window, np.setdiff1d(window.runs.index, rows[is_visible])), rows[is_scored]
+        )
 
 
 def forward_cutoffs(window: Window, truth: pd.DataFrame, every: timedelta | None) -> pd.Series:
@@ -46,10 +51,10 @@ def forward_cutoffs(window: Window, truth: pd.DataFrame, every: timedelta | None
 
 def forward(history: History, cutoffs: pd.Series) -> Iterator[Fold]:
     """Estimate each run at its cut-off, from the samples taken and the measurements available by then."""
-    for cutoff, own in cutoffs.groupby(cutoffs):
+    for cutoff, due in cutoffs.groupby(cutoffs):
         known = history.at(cutoff)
         window = latest_window(history, known)
-        if len(scored := np.flatnonzero(window.runs["run_id"].isin(own.index))):
+        if len(scored := np.flatnonzero(window.runs["run_id"].isin(due.index))):
             yield Fold(known, _without(window, scored), scored)
 
 

@@ -44,8 +44,8 @@ def moving_average(case: Case, alpha: float = 0.3) -> Floats:
     """Of the measurements on earlier runs of the same tool and context."""
     regime = case.wafers.regime
     average = pd.Series(case.y).groupby(regime).transform(lambda y: y.ewm(alpha=alpha, ignore_na=True).mean())
-    own = average.to_numpy()[case.scored]
-    return np.where(np.isnan(own), context_mean(case), own)
+    latest = average.to_numpy()[case.scored]
+    return np.where(np.isnan(latest), context_mean(case), latest)
 
 
 def pls(case: Case) -> Floats:

@@ -16,6 +16,7 @@ from vm.evaluation.metrics import COLUMNS, scores
 from vm.evaluation.rivals import RIVALS, Case
 from vm.evaluation.trial import CO_TRAINING, Trial
 from vm.history.known import History, Known
+from vm.history.sampling import BlindSpot, blind_spots
 from vm.history.window import Window, latest_window
 from vm.learn.classic import CLASSIFIERS, REGRESSORS, Diagnosis, diagnose
 from vm.learn.features.scores import Scores
@@ -32,13 +33,22 @@ _THINNED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)
 _FEWEST_VISIBLE = 1.5 * FEWEST_MEASUREMENTS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     """`scores` has a row per target, protocol, method and tool. Its protocol `thinned` is the share curve."""
 
     scores: pd.DataFrame
     diagnoses: dict[str, Diagnosis]
     skipped: dict[str, int]  # targets with too few measurements, and their number
+    blind_spots: dict[str, list[BlindSpot]]  # by target: the wafers that no score speaks for
+
+    def __repr__(self) -> str:
+        rows = self.scores.query("method == 'vm' and tool == 'all' and protocol != 'thinned'")
+        lines = [
+            f"  {row.target}, {row.protocol}: RMSE {row.rmse:.4g} on {row.count:,} wafers, {row.verdict}"
+            for row in rows.itertuples()
+        ]
+        return "\n".join([f"<Evaluation with {len(self.scores):,} rows of `scores`", *lines]) + ">"
 
     def curve(self, target: str) -> pd.DataFrame:
         """The hindsight MSE by share measured, a column per method."""
@@ -64,7 +74,7 @@ def evaluate(
         raise VmError("There is no run to evaluate. `vm validate` shows what the files hold.")
     window = latest_window(history, known)
 
-    rows, diagnoses, skipped = [], {}, {}
+    rows, diagnoses, skipped, spots = [], {}, {}, {}
     for target in config.metrology.all_targets:
         truth = screen(window, target).query("reason == ''")
         others = [name for name in challengers if name in REGRESSORS or target in config.specs]
@@ -73,11 +83,12 @@ def evaluate(
         if found:
             rows += found
             diagnoses[target] = _diagnose(config, window, truth)
+            spots[target] = blind_spots(window.runs, np.isin(window.runs.index, truth["row"]))
         else:
             skipped[target] = len(truth)
     if not rows:
         raise VmError(f"Too few measurements to hide any: {skipped}. It takes about 12, from several lots.")
-    return Evaluation(pd.DataFrame(rows, columns=COLUMNS), diagnoses, skipped)
+    return Evaluation(pd.DataFrame(rows, columns=COLUMNS), diagnoses, skipped, spots)
 
 
 @dataclass(frozen=True)

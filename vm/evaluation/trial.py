@@ -46,8 +46,12 @@ class Trial:
             case = Case(as_wafers(fold.window, result.fitted.columns), y, fold.scored)
             if result.fitted is not fitted:
                 fitted, predictors = result.fitted, self._learn(result.fitted, case)
-            own = result.estimates
-            answers = {"vm": own["estimate"], "baseline": own["baseline"], "graph only": own["graph"]}
+            estimates = result.estimates
+            answers = {
+                "vm": estimates["estimate"],
+                "baseline": estimates["baseline"],
+                "graph only": estimates["graph"],
+            }
             answers |= {name: rival(case) for name, rival in RIVALS.items() if name in self.methods}
             answers |= {name: predict(case.wafers[fold.scored]) for name, predict in predictors.items()}
             yield runs.assign(

@@ -6,6 +6,7 @@ from math import isnan
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from vm.history.sampling import BlindSpot
     from vm.pipeline.jobs import Outcome
     from vm.results.comparison import Comparison
     from vm.results.evidence import Evidence, Gain
@@ -48,7 +49,7 @@ def verdict(comparison: Comparison) -> list[str]:
     if chosen:
         lines.append(f"{label(chosen)}: {figures(chosen)}.")
     if comparison.blind_spots:
-        lines.append(not_covered(comparison))
+        lines.append(not_covered(comparison.blind_spots))
     lines += [f"Not judged on: {label(other)}: {figures(other)}." for other in comparison.other_evidence]
     if comparison.model is None:
         lines.append("There are too few measurements for a model.")
@@ -107,9 +108,9 @@ def scope(comparison: Comparison) -> str:
     return ", on wafers like the measured ones" if comparison.blind_spots else ""
 
 
-def not_covered(comparison: Comparison) -> str:
+def not_covered(blind_spots: list[BlindSpot]) -> str:
     """Whom the figures do not speak for, the most wafers first."""
-    spots = sorted(comparison.blind_spots, key=lambda spot: -spot.is_within.sum())
+    spots = sorted(blind_spots, key=lambda spot: -spot.is_within.sum())
     names, more = [str(spot) for spot in spots[:_MOST_BLIND_SPOTS]], len(spots) - _MOST_BLIND_SPOTS
     listed = "; ".join([*names, f"and {more} more"] if more > 0 else names)
     return f"Blind spots, which this does not cover: {listed}. `vm measure-next` proposes wafers from them."
