@@ -12,6 +12,7 @@ import pandas as pd
 from vm.config import Config, load_config
 from vm.pipeline import export
 from vm.pipeline.moments import span
+from vm.pipeline.sites import sites
 from vm.results.estimates import open_store
 from vm.results.status import Status, read_status
 
@@ -60,6 +61,10 @@ class Step:
     def estimates(self, *, first: bool = False, since: datetime | str | None = None) -> pd.DataFrame:
         """One row per run and target: the latest estimates, or those that the fab was first told."""
         return export.estimates(self.config, first=first, since=since)
+
+    def sites(self, *, first: bool = False) -> pd.DataFrame:
+        """As `estimates`, with a row for each site."""
+        return sites(self.config, first=first)
 
     def status(self) -> Status:
         """Freshness, the error to expect, alerts, and the wafers to measure next."""

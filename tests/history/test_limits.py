@@ -7,6 +7,7 @@ from vm.config import load_config
 from vm.errors import ConfigError
 from vm.estimate.settings import settings_of
 from vm.history.limits import doubts, spec_limits, unused_rules
+from vm.simulate import simulate
 
 STEP = """
 name = "etch"
@@ -110,3 +111,10 @@ def test_limits_that_put_a_whole_regime_outside_are_questioned(configure):
     config = configure('by = [{ RECIPE = "A", upper = 160 }, { RECIPE = "Z", upper = 1 }]')
     assert not doubts(config, RUNS, results)
     assert unused_rules(config, RUNS) == ["specs.depth: no run has RECIPE Z. Check the spelling."]
+
+
+def test_a_wafer_is_judged_by_the_limits_of_its_recipe(estimates_of):
+    rules = '[[specs.thickness_nm.by]]\nrecipe = "R2"\nupper = 400'
+    rows = estimates_of(simulate(wafers=200, share=0.2), extra_config=rules)
+    risk = rows.groupby("recipe")["out_of_spec"].mean()
+    assert risk["R1"] < 0.2 < 0.95 < risk["R2"]

@@ -26,20 +26,25 @@ def export(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only those that changed after it.")
     ] = None,
+    sites: Annotated[bool, typer.Option("--sites", help="A row for each site, in a file.")] = False,
     table: Annotated[str, typer.Option(help="In a database.")] = "vm_estimates",
 ) -> None:
-    """Write the estimates, one row per run and target."""
+    """Write the estimates, one row per run and target, or per site too."""
     from vm.config import load_config
     from vm.config.fields import is_database
+    from vm.errors import VmError
     from vm.pipeline.export import estimates, write_table
+    from vm.pipeline.sites import sites as site_estimates
 
     job = load_config(config)
     if is_database(out):
+        if sites:
+            raise VmError("--sites writes a .parquet or .csv file, and no database table.")
         from vm.pipeline.tables import write_estimates
 
         count, place = write_estimates(job, out, table, first=first, since=since), f"the table {table}"
     else:
-        rows = estimates(job, first=first, since=since)
+        rows = (site_estimates if sites else estimates)(job, first=first, since=since)
         write_table(rows, out, job)
         count, place = len(rows), out
     console().print(f"Wrote {count:,} estimates to {place}")

@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from vm.config.epochs import parse_epoch
 from vm.config.fields import Duration, Limits, Location, Locations, Names, Section, Zone, with_query_as_path
 
+ZONES = ("centre", "middle", "edge")
+
 
 def _paired(value: object) -> object:
     """A column named alike on both sides needs no table."""
@@ -152,6 +154,9 @@ class Measured(Readings):
     min_sites: int = Field(default=1, ge=1)
     spread: Names = ()
     range: Names = ()
+    nonuniformity: Names = ()
+    zones: Names = ()
+    radius: float | None = Field(default=None, gt=0)
     max_delay: Duration = timedelta(days=30)
 
     @property
@@ -160,17 +165,34 @@ class Measured(Readings):
         raise NotImplementedError
 
     @property
+    def derived(self) -> dict[str, tuple[str, ...]]:
+        """The suffix of each thing that can be worked out over sites, and the names that want it."""
+        statistics = {"spread": self.spread, "range": self.range, "nonuniformity": self.nonuniformity}
+        return statistics | dict.fromkeys(ZONES, self.zones)
+
+    @property
     def all_names(self) -> tuple[str, ...]:
         """What is read, then what is worked out over its sites."""
-        spreads = (f"{name}_spread" for name in self.spread)
-        return (*self.names, *spreads, *(f"{name}_range" for name in self.range))
+        return (
+            *self.names,
+            *(f"{name}_{suffix}" for suffix, names in self.derived.items() for name in names),
+        )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if (self.spread or self.range or self.min_sites > 1) and not self.site:
-            raise ValueError("spread, range and min_sites need `site`, the columns that tell sites apart")
-        for name in sorted({*self.spread, *self.range, *self.limits} - set(self.names)):
-            raise ValueError(f"{name!r} has a spread, range or limits, but is not among {list(self.names)}")
+        derived = {name for names in self.derived.values() for name in names}
+        if (derived or self.min_sites > 1) and not self.site:
+            raise ValueError(
+                "spread, range, nonuniformity, zones and min_sites need `site`, "
+                "the columns that tell sites apart"
+            )
+        if self.zones and len(self.site) < 2:
+            raise ValueError('zones need the coordinates among the columns of `site`, such as ["X", "Y"]')
+        for name in sorted({*derived, *self.limits} - set(self.names)):
+            raise ValueError(
+                f"{name!r} has a spread, range, nonuniformity, zones or limits, "
+                f"but is not among {list(self.names)}"
+            )
         if len(set(self.all_names)) < len(self.all_names):
             raise ValueError(f"a name occurs twice in {list(self.all_names)}")
         return self

@@ -7,6 +7,7 @@ from vm.estimate.trust.flags import TrustFlag
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
 from vm.learn.model import FEWEST_MEASUREMENTS
+from vm.schemas.results import NO_MAP
 
 _BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
 
@@ -21,7 +22,7 @@ def fallback(window: Window, y: Floats, asked: Ints) -> tuple[pd.DataFrame, list
             ~np.isnan(mean), f"{lack if window.columns else 'no sensor readings'}: this is the mean so far"
         ),
     ]
-    return pd.DataFrame({"estimate": mean, "baseline": mean} | _BLANK), flags
+    return pd.DataFrame({"estimate": mean, "baseline": mean} | _BLANK | NO_MAP), flags
 
 
 def mean_of_others(y: Floats, groups: list[np.ndarray]) -> Floats:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,13 @@ import pandas as pd
 
 from vm.config import Config
 from vm.errors import ConfigError
+from vm.estimate.maps import MapModel
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
+from vm.learn.gp.process import Process
 from vm.learn.model import PARTS, Model, Posterior, Prediction, fit_model
 from vm.learn.wafers import Columns, Wafers, code
+from vm.maps.basis import SpatialBasis
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature
 from vm.store import Store
@@ -39,6 +43,19 @@ class Fitted:
     regimes: dict[int, int]  # the number of runs in each
     measured: Ints  # the names of the measured wafers
     values: Floats
+    map_basis: str = ""  # where there are sites; as the store keeps it
+    map_processes: tuple[Process, ...] = ()
+
+    @cached_property
+    def map_model(self) -> MapModel | None:
+        return MapModel(SpatialBasis.loads(self.map_basis), self.map_processes) if self.map_basis else None
+
+    def with_maps(self, posterior: Posterior, runs: pd.DataFrame, maps: pd.DataFrame, y: Floats) -> Self:
+        """Having also learned the shape of the measured `maps`, if there are any."""
+        if maps.empty:
+            return self
+        found = MapModel.fit(posterior, runs, maps, y)
+        return replace(self, map_basis=found.basis.dumps(), map_processes=found.processes)
 
     @classmethod
     def fit(

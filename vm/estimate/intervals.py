@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from vm.config import Config, Limits
+from vm.history.limits import spec_limits
 from vm.learn.arrays import Floats, Ints
 from vm.learn.calibration import Calibration
 from vm.learn.model import Prediction
+from vm.schemas.results import NO_MAP
 
 _RECENT = 300  # errors; a schedule forgets older ones, so that its intervals follow drift
 
@@ -20,10 +22,15 @@ def calibrate(held_out: Floats, first: Floats, regime: Ints) -> Calibration:
 
 
 def with_intervals(
-    config: Config, target: str, calibration: Calibration, prediction: Prediction, regime: Ints
+    config: Config,
+    target: str,
+    calibration: Calibration,
+    prediction: Prediction,
+    regime: Ints,
+    runs: pd.DataFrame,
 ) -> pd.DataFrame:
     """The numeric columns of the estimates. Intervals and risks are NaN where the errors are too few."""
-    limits, spec = config.metrology.limits.get(target, Limits()), config.specs.get(target)
+    limits, spec = config.metrology.limits.get(target, Limits()), spec_limits(config, target, runs)
     estimate, std = prediction.estimate, prediction.std
     half_width = calibration.half_width(std, regime, config.model.coverage)
     values = {
@@ -34,10 +41,10 @@ def with_intervals(
         "upper": estimate.clip(limits.lower, limits.upper) + half_width,
     }
     risk = np.full(len(std), np.nan)
-    if spec and not np.isnan(half_width).any():
+    if spec.is_set.any() and not np.isnan(half_width).any():
         # No wafer can cross a spec limit that lies at or beyond a physical one.
-        lower = spec.lower if spec.lower > limits.lower else -np.inf
-        upper = spec.upper if spec.upper < limits.upper else np.inf
-        risk = calibration.risk(estimate, std, regime, lower, upper)
+        lower = np.where(spec.lower > limits.lower, spec.lower, -np.inf)
+        upper = np.where(spec.upper < limits.upper, spec.upper, np.inf)
+        risk[spec.is_set] = calibration.risk(estimate, std, regime, lower, upper)[spec.is_set]  # type: ignore[arg-type]
     bounded = {name: column.clip(limits.lower, limits.upper) for name, column in values.items()}
-    return pd.DataFrame(bounded | {"spread": std, "out_of_spec": risk})
+    return pd.DataFrame(bounded | {"spread": std, "out_of_spec": risk} | NO_MAP)

@@ -12,6 +12,7 @@ from vm.estimate.challengers import served_instead
 from vm.estimate.fallback import fallback
 from vm.estimate.fitting import Fitted, as_wafers
 from vm.estimate.intervals import calibrate, with_intervals
+from vm.estimate.maps import estimate_maps, lacks_sites, measured_maps
 from vm.estimate.picks import propose
 from vm.estimate.screening import screen, usable_values
 from vm.estimate.trust import judge
@@ -37,6 +38,7 @@ class Task:
     shifts: pd.DataFrame  # of this target, noticed earlier
     forecasts: pd.DataFrame  # first estimates made before the run's measurement, indexed by run_id
     budget: int  # wafers to propose for measuring
+    sites: pd.DataFrame | None = None  # the readings behind the measurements, where there are sites
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def estimate_target(task: Task) -> Result:
 
     forecasts = task.forecasts.reindex(runs["run_id"])
     first_residuals = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
-    fitted, posterior, wafers, changes = _up_to_date(task, y, first_residuals)
+    maps = measured_maps(screened, task.sites)
+    fitted, posterior, wafers, changes = _up_to_date(task, y, first_residuals, maps)
 
     # All are estimated at once, since much of the work is the same for any number of wafers.
     is_refit, measured = fitted is not task.fitted, np.flatnonzero(~np.isnan(y))
@@ -77,8 +80,15 @@ def estimate_target(task: Task) -> Result:
     )
     residuals = (y[measured] - held_out.estimate) / held_out.std
     calibration = calibrate(residuals, first_residuals[measured], wafers.regime[measured])
-    estimates = with_intervals(config, task.target, calibration, asked, wafers.regime[task.asked])
+    estimates = with_intervals(
+        config, task.target, calibration, asked, wafers.regime[task.asked], runs.iloc[task.asked]
+    )
     estimates = estimates.assign(drivers=_drivers(fitted.by_sensor(asked.effects)), model=fitted.name)
+    if fitted.map_model and len(maps):
+        std = calibration.std(prediction.std, wafers.regime[rows])
+        means = runs.iloc[rows].assign(measured=y[rows], estimate=served, std=std)
+        mapped = estimate_maps(config, task.target, fitted.map_model, posterior, wafers, maps, means)
+        estimates[list(mapped)] = mapped.loc[task.asked].reset_index(drop=True)
 
     lack = f"too few measurements ({len(measured)}) for a {config.model.coverage:.0%} interval"
     flags = [
@@ -98,7 +108,7 @@ def estimate_target(task: Task) -> Result:
 
 
 def _up_to_date(
-    task: Task, y: Floats, first_residuals: Floats
+    task: Task, y: Floats, first_residuals: Floats, maps: pd.DataFrame
 ) -> tuple[Fitted, Posterior, Wafers, list[breaks.Change]]:
     """The model, fitted afresh if that is due; its posterior; the window as it takes it; and the breaks."""
     window, runs, fitted = task.window, task.window.runs, task.fitted
@@ -107,8 +117,14 @@ def _up_to_date(
     changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
     era = breaks.eras(runs, changes)
 
-    if fitted is None or new_shifts or fitted.is_due(task.config, as_wafers(window, []), y, task.cutoff):
+    if (
+        fitted is None
+        or new_shifts
+        or lacks_sites(fitted.map_model, maps)
+        or fitted.is_due(task.config, as_wafers(window, []), y, task.cutoff)
+    ):
         fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
+        fitted = fitted.with_maps(posterior, runs, maps, y)
         wafers = fitted.wafers(window, era)
     else:
         wafers = fitted.wafers(window, era)

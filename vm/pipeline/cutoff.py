@@ -18,9 +18,10 @@ from vm.estimate.settings import settings_of
 from vm.history.known import History, Known
 from vm.history.series import LIVE, Series
 from vm.history.window import Window, load_window, spans
+from vm.ingest.metrology.maps import SiteReadings
 from vm.pipeline.audit import stage_estimates
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
-from vm.schemas.results import CHANGES, FIRST_ESTIMATES, MODELS, PICKS, SCREENING
+from vm.schemas.results import CHANGES, FIRST_ESTIMATES, MAP_BASES, MODELS, PICKS, SCREENING
 
 if TYPE_CHECKING:
     from vm.estimate.target import Result, Task
@@ -67,7 +68,7 @@ class Advancer:
             check_views(history.config, history.store)
         self.history, self.series, self.map_tasks, self.run_part = history, series, map_tasks, run_part
         self.config, self.store = history.config, history.store
-        self.tally = Tally()
+        self.tally, self._sites = Tally(), SiteReadings(self.config, self.store)
 
     @cached_property
     def _weights(self) -> Weights:
@@ -141,6 +142,7 @@ class Advancer:
                 shifts=shifts[shifts["subject"] == target],
                 forecasts=first[first["target"] == target],
                 budget=max(budget, _SHORTEST_LIST) if budget and is_newest and has_picks else 0,
+                sites=self._sites.of(window.measurements, target),
             )
             for target in self.config.metrology.all_targets
         ]
@@ -176,6 +178,9 @@ class Advancer:
             log.info("Fitted %s on %d measurements", task.target, result.record["measurements"])
             self.tally.refits += 1
             self.store.upsert(MODELS, pd.DataFrame([result.record]), series=name)
+            if result.fitted and result.fitted.map_basis:
+                basis = result.record | {"basis": result.fitted.map_basis}
+                self.store.upsert(MAP_BASES, pd.DataFrame([basis])[list(MAP_BASES.columns)], series=name)
             if is_newest and result.fitted:
                 self._weights.save(task.target, result.fitted)
         had = set(

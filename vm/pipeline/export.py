@@ -39,7 +39,12 @@ def with_run_ids(config: Config, *, first: bool, since: datetime | str | None) -
     rows["lot"] = rows["run_id"].map(runs.set_index("run_id")["lot"])
     passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
     rows = rows.assign(**{"pass": rows["run_id"].map(passes)})
-    return with_user_columns(config, rows, _COLUMNS).set_index(rows["run_id"])
+    return with_user_columns(config, rows, columns_of(config)).set_index(rows["run_id"])
+
+
+def columns_of(config: Config) -> list[str]:
+    """Those that follow a run's labels."""
+    return _COLUMNS + ["site_out_of_spec"] * bool(config.metrology.site and config.specs)
 
 
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

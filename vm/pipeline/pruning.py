@@ -14,7 +14,7 @@ from vm.pipeline.updating import update
 from vm.results.estimates import open_store
 from vm.schemas.catalogue import OF_SERIES
 from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, QUARANTINE, READINGS, RUNS
-from vm.schemas.results import CHANGES, DECISIONS, ESTIMATES, FIRST_ESTIMATES, MODELS, REVISIONS
+from vm.schemas.results import CHANGES, DECISIONS, ESTIMATES, FIRST_ESTIMATES, MAP_BASES, MODELS, REVISIONS
 from vm.schemas.table import Table
 from vm.store import Store, housekeeping
 from vm.store.lookup import is_in
@@ -89,6 +89,7 @@ def _doomed(store: Store, floor: pd.Timestamp) -> Iterator[tuple[Table, str, pd.
             tables[table].loc[~doomed[table], "model"] for table in (ESTIMATES, FIRST_ESTIMATES, REVISIONS)
         )
         doomed[MODELS] = (tables[MODELS]["last_run_at"] < floor) & ~is_in(tables[MODELS]["model"], cited)
+        doomed[MAP_BASES] = is_in(tables[MAP_BASES]["model"], tables[MODELS].loc[doomed[MODELS], "model"])
         doomed[CHANGES] = tables[CHANGES]["happened_at"] < floor
         yield from ((table, series.name, tables[table][is_doomed]) for table, is_doomed in doomed.items())
 

@@ -4,6 +4,7 @@ from vm.schemas.table import TIME, Column, Table
 
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
 GAUGE_CHANGE = "Another unit or gauge"  # begins the reason of each measurement that is set aside for it
+NO_MAP = {"map": "", "site_out_of_spec": float("nan")}  # of an estimate
 _CHANGE_WORDS = {
     "maintenance": "maintenance",
     "counter-reset": "{} was reset",
@@ -31,6 +32,8 @@ _ESTIMATE = {
     "upper": Column("float64", "The interval; null with too few measurements.", finite=True, nullable=True),
     "spread": Column("float64", "The model's own standard deviation, before calibration.", nullable=True),
     "out_of_spec": Column("float64", "The probability of lying outside the spec limits.", nullable=True),
+    "site_out_of_spec": Column("float64", "The probability that some site does.", nullable=True),
+    "map": Column("str", "Where there are sites: the few numbers from which the model's basis gives them."),
     "trust": Column("str", "How far the estimate can be relied on.", one_of=("ok", "low", "none")),
     "reason": Column("str", "Why the trust is not ok, and any fault that the sensors show."),
     "drivers": Column("str", "The sensors that moved this estimate most, and by about how much."),
@@ -95,6 +98,18 @@ MODELS = Table(
         "constants": Column("str", "JSON: the statistical constants of the release that fitted it."),
     },
     key=("model",),
+)
+
+MAP_BASES = Table(
+    "map_bases",
+    "The spatial basis of each model that has sites. With an estimate's `map`, it gives every site.",
+    {
+        "model": Column("str", "The model."),
+        "known_at": Column(TIME, "The cut-off at which it was fitted."),
+        "basis": Column("str", "JSON: the sites, each regime's profile, the components and the noise."),
+    },
+    key=("model",),
+    week_of="known_at",
 )
 
 SCREENING = Table(

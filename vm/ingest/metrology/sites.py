@@ -1,19 +1,35 @@
-"""Readings into results: the mean, spread and range over the sites of one measuring."""
+"""Readings into results: the mean over the sites of one measuring, and what else is asked of them."""
 
 from datetime import timedelta
 
+import numpy as np
 import pandas as pd
 
-from vm.config.sources import Measured
+from vm.config.sources import ZONES, Measured
+from vm.schemas.sites import ZONE_ENDS, positions
 
 # Sites read further apart than this belong to separate measurings.
 SITTING = timedelta(minutes=30)
 _WAFER = ["key", "target"]
+_MEASURING = ["sitting", "turn"]
 _TIMES = ["sampled_at", "measured_at"]
 
 
 def combine_sites(readings: pd.DataFrame, source: Measured, pass_gap: timedelta) -> pd.DataFrame:
-    """Return a row per wafer, name and measuring, from the earliest to the latest.
+    """Return a row per wafer, name and measuring, from the earliest to the latest."""
+    rows = in_measurings(readings, pass_gap)
+    results = summarised(rows)
+    parts = [results := results.assign(order=range(len(results)))]
+    for suffix, names in source.derived.items():
+        if names and len(sites := rows[rows["target"].isin(names)]):
+            values = _derived(suffix, sites.sort_values("site", ignore_index=True), source)
+            derived = results.assign(target=results["target"] + f"_{suffix}", value=values)
+            parts.append(derived[np.isfinite(derived["value"]) & (derived["sites"] > 1)])
+    return pd.concat(parts, ignore_index=True)
+
+
+def in_measurings(readings: pd.DataFrame, pass_gap: timedelta) -> pd.DataFrame:
+    """The readings of each measuring, which its `sitting` and `turn` number in ascending order.
 
     Results without a time are in the order in which their files were written, then in row order.
     """
@@ -34,18 +50,30 @@ def combine_sites(readings: pd.DataFrame, source: Measured, pass_gap: timedelta)
     is_last = ~rows.duplicated(["sitting", "site"], keep="last")
     rows = rows.loc[rows.index.repeat(1 + (turns - rows["turn"]) * is_last)]
     rows["turn"] += rows.groupby(level=0).cumcount()
+    return rows
 
-    measurings = rows.groupby(["sitting", "turn"])
-    results = measurings.agg(
+
+def summarised(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each measuring, whose `value` is the mean."""
+    results = rows.groupby(_MEASURING).agg(
         key=("key", "first"), target=("target", "first"), sites=("site", "size"), source=("source", "last"),
         measured_at=("measured_at", "max"), sampled_at=("sampled_at", "min"),
     )  # fmt: skip
-    values = rows.sort_values("site").groupby(["sitting", "turn"])["value"]  # sums depend on their order
-    results = results.assign(value=values.mean(), order=range(len(results)))
-    parts = [results]
-    for kind, names in (("spread", source.spread), ("range", source.range)):
-        if names:
-            value = values.std() if kind == "spread" else values.max() - values.min()
-            derived = results.assign(target=results["target"] + f"_{kind}", value=value)
-            parts.append(derived[results["target"].isin(names) & (results["sites"] > 1)])
-    return pd.concat(parts, ignore_index=True)
+    values = rows.sort_values("site").groupby(_MEASURING)["value"]  # sums depend on their order
+    return results.assign(value=values.mean())
+
+
+def _derived(suffix: str, rows: pd.DataFrame, source: Measured) -> pd.Series:
+    """For each measuring that has the sites for it."""
+    values = rows.groupby(_MEASURING)["value"]
+    if suffix == "spread":
+        return values.std()
+    if suffix == "range":
+        return values.max() - values.min()
+    if suffix == "nonuniformity":
+        return 100 * values.std() / values.mean().abs()
+    measuring = values.ngroup()
+    radius = positions(rows["site"], source.site, measuring)["radius"]
+    share = (radius / (source.radius or radius.groupby(measuring).transform("max"))).round(6)
+    is_within = (np.searchsorted(ZONE_ENDS, share) == ZONES.index(suffix)) & share.notna()
+    return rows[is_within].groupby(_MEASURING)["value"].mean()

@@ -1,0 +1,1 @@
+"""Wafer maps as a few spatial components. Arrays in and out, without the learning libraries."""
