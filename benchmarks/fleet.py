@@ -1,5 +1,11 @@
-"""Time one hourly run of each of twenty process steps: served together, and then all in one `vm run`."""
+"""What the flows cost: `vm run` with nothing new, and an hourly run of each of twenty process steps.
 
+python benchmarks/fleet.py [FOLDER]
+
+FOLDER is a checkout of another release, which then takes turns with this one. It needs Linux.
+"""
+
+import ctypes
 import os
 import resource
 import shutil
@@ -7,90 +13,125 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-
-import pandas as pd
-
-from vm.config import load_config
-from vm.pipeline import jobs
-from vm.simulate import simulate
+from statistics import median
 
 STEPS = 20
 WAFERS = 1200
 NEW_WAFERS = 6  # an hour's worth
-VM = [sys.executable, "-c", "from vm.cli import main; main()"]
+REPEATS = 5
+VM = ["-c", "from vm.cli import main; main()"]
+PR_SET_CHILD_SUBREAPER = 36
 
 
-def step_with_news(folder: Path) -> Path:
-    """A simulated step whose store is up to date but for its last hour."""
+def write_step(folder: Path) -> None:
+    """A simulated step whose last hour of samples waits in `news.parquet`."""
+    import pandas as pd
+
+    from vm.simulate import simulate
+
     fab = simulate(wafers=WAFERS)
-    config = fab.write(folder, extra_config='[schedule]\ncron = "0 0 1 1 *"')  # only the first run counts
+    fab.write(folder, extra_config='[schedule]\ncron = "0 0 1 1 *"')  # only the first run counts
     newest = max((folder / "sensors").iterdir())
     samples = pd.read_parquet(newest)
+    samples.to_parquet(folder / "news.parquet")
     samples[~samples["wafer"].isin(fab.summary["wafer"].tail(NEW_WAFERS))].to_parquet(newest)
-    jobs.run(load_config(config))
-    samples.to_parquet(newest)
-    return config
 
 
-def copies(config: Path, folder: Path) -> list[Path]:
-    paths = [shutil.copytree(config.parent, folder / str(number)) / config.name for number in range(STEPS)]
-    for number, path in enumerate(paths):
-        path.write_text(config.read_text().replace('"polish"', f'"step-{number}"'))
-    return paths
+class Release:
+    """A checkout, with a Prefect home and stores of its own."""
+
+    def __init__(self, checkout: Path, folder: Path) -> None:
+        self.folder, self.config = folder, folder / "step/vm.toml"
+        dropped = ("PREFECT_", "PYTHONDONTWRITEBYTECODE")  # an installed package has its bytecode
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        self.environment |= {"PYTHONPATH": str(checkout), "PREFECT_HOME": str(folder / "prefect")}
+
+    def python(self, *arguments: object) -> list[str]:
+        return [sys.executable, "-P", *map(str, arguments)]
+
+    def run(self, *configs: Path) -> None:
+        subprocess.run(
+            self.python(*VM, "run", *configs), env=self.environment, check=True, capture_output=True
+        )
+
+    def steps_with_news(self, name: str) -> list[Path]:
+        folders = [shutil.copytree(self.config.parent, self.folder / name / str(n)) for n in range(STEPS)]
+        for number, folder in enumerate(folders):
+            (folder / "vm.toml").write_text(self.config.read_text().replace('"polish"', f'"step-{number}"'))
+            shutil.copy(folder / "news.parquet", max((folder / "sensors").iterdir()))
+        return [folder / "vm.toml" for folder in folders]
+
+    def serve_once(self, configs: list[Path]) -> None:
+        command = self.python(*VM, "serve", *configs, "--port", "0")
+        with subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE, text=True) as serving:
+            try:
+                endings = (line for line in serving.stdout if line.startswith("step-"))
+                for _ in configs:
+                    ending = next(endings)
+                    assert ": Completed" in ending, ending
+            finally:
+                serving.terminate()
+                serving.communicate()
+
+    @property
+    def database_kb(self) -> float:
+        return (self.folder / "prefect/prefect.db").stat().st_size / 1e3
 
 
-@contextmanager
-def measured(what: str) -> Iterator[None]:
+def cost(work: Callable[[], None]) -> tuple[float, float]:
+    """Seconds, and CPU seconds of every process that it started."""
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    yield
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_s = sum(after[:2]) - sum(before[:2])
-    print(f"{what}: {time.monotonic() - started:.0f} s, {cpu_s:.0f} s of CPU, load {os.getloadavg()[0]:.1f}")
+    work()
+    seconds = time.monotonic() - started
+    with suppress(ChildProcessError):
+        while os.wait():
+            pass
+    return seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
 
 
-def serve_once(configs: list[Path], environment: dict[str, str]) -> None:
-    command = [*VM, "serve", *configs, "--port", "0"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as serving:
-        try:
-            endings = (line for line in serving.stdout if line.startswith("step-"))
-            for _ in configs:
-                ending = next(endings)
-                assert ": Completed" in ending, ending
-        finally:
-            serving.terminate()
-            serving.communicate()
+def report(job: str, costs: list[tuple[float, float]], steps: int = 1) -> None:
+    cells = (f"{seconds / steps:.1f} s, {cpu_s / steps:.2f} s of CPU" for seconds, cpu_s in costs)
+    print(f"| {job} | {' | '.join(cells)} | {os.getloadavg()[0]:.1f} |", flush=True)
 
 
-def main() -> None:
+def main(others: list[str]) -> None:
+    ctypes.CDLL(None).prctl(
+        PR_SET_CHILD_SUBREAPER, 1
+    )  # or the CPU of processes that outlive theirs is missed
+    checkouts = [Path(__file__).parents[1], *map(Path, others)]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        environment["PREFECT_HOME"] = str(folder / "prefect")
-        config = step_with_news(folder / "step")
-        served, together = copies(config, folder / "served"), copies(config, folder / "together")
+        releases = [Release(path.resolve(), Path(scratch, str(n))) for n, path in enumerate(checkouts)]
+        older = releases[-1]  # its simulator writes a config that both can read
+        subprocess.run(
+            older.python(__file__, "--write", f"{scratch}/step"), env=older.environment, check=True
+        )
+        for release in releases:
+            shutil.copytree(f"{scratch}/step", release.config.parent)
+        print(f"Steps of {WAFERS:,} wafers, {NEW_WAFERS} of them new; {os.cpu_count()} cores\n")
+        print(f"| Job | {' | '.join(['This checkout', *others])} | Load |\n|{'---|' * (len(checkouts) + 2)}")
 
-        def run(*configs: Path) -> None:
-            subprocess.run([*VM, "run", *configs], env=environment, check=True, capture_output=True)
+        runs = [partial(release.run, release.config) for release in releases]
+        report("The first `vm run`, with a new `PREFECT_HOME`", list(map(cost, runs)))
+        rounds = [list(map(cost, runs)) for _ in range(REPEATS)]
+        medians = [tuple(map(median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+        report("`vm run` with nothing new", medians)
 
-        def database_kb() -> float:
-            return sum(path.stat().st_size for path in (folder / "prefect").glob("prefect.db*")) / 1e3
-
-        print(f"{STEPS} steps of {WAFERS:,} wafers, {NEW_WAFERS} of them new; {os.cpu_count()} cores")
-        with measured("vm run, one step, on a new Prefect home"):
-            run(config)
-        with measured("vm run, one step with nothing new"):
-            run(config)
-        size_kb = database_kb()
-        with measured(f"vm serve, a run of each of {STEPS} steps"):
-            serve_once(served, environment)
-        print(f"Prefect's database grew by {(database_kb() - size_kb) / STEPS:.0f} KB a run")
-        with measured(f"vm run, {STEPS} steps in one process"):
-            run(*together)
+        size_kb = releases[0].database_kb
+        served = [partial(release.serve_once, release.steps_with_news("served")) for release in releases]
+        report(f"`vm serve` with {STEPS} steps, for each run", list(map(cost, served)), STEPS)
+        growth_kb = (releases[0].database_kb - size_kb) / STEPS
+        together = [partial(release.run, *release.steps_with_news("together")) for release in releases]
+        report(f"`vm run` with {STEPS} configs, for each", list(map(cost, together)), STEPS)
+        print(f"\nThis checkout's Prefect database grew by {growth_kb:.0f} KB a served run.")
         print(f"Largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:.0f} MB")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--write"]:
+        write_step(Path(sys.argv[2]))
+    else:
+        main(sys.argv[1:])

@@ -1,5 +1,5 @@
-# Deploys vm's flows to a work pool. Workers need vm installed, and the config, its files and its store
-# at the paths given here. Copy the two deployments for each process step.
+# Deploys vm's flows to a work pool. Workers need vm installed and the config at the path given here,
+# with its inputs and store unless those are remote. Copy the two deployments for each process step.
 #
 #   prefect work-pool create vm --type process
 #   VM_CONFIG=/srv/vm/cmp.toml prefect --no-prompt deploy --all --prefect-file flows/prefect.yaml

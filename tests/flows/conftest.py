@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import vm.flows
@@ -25,7 +26,7 @@ MARKUP = "<img src=x>"
 
 def until(find, what):
     """Poll until `find` gives something. The deadline only keeps a broken test from hanging."""
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + 120
     while not (found := find()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}"
         time.sleep(0.3)
@@ -48,8 +49,8 @@ class Served:
 
     @property
     def environment(self):
-        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        return own | {"PREFECT_HOME": str(self.home)}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        return inherited | {"PREFECT_HOME": str(self.home)}
 
     @property
     def output(self):
@@ -64,6 +65,11 @@ class Served:
                 stderr=output,
                 start_new_session=True,
             )
+
+    def command(self, *arguments, code=VM[-1], **variables):
+        """Start `vm` on the same Prefect home. Unless it is told of this server, it starts another."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*VM[:-1], code, *arguments], env=self.environment | variables, **pipes)
 
     def wait_for(self, text):
         until(lambda: text in self.output or self.process.poll() is not None, text)
@@ -92,15 +98,37 @@ class Served:
         """The flow runs whose name contains `name`, oldest first."""
         return self.post("flow_runs/filter", flow_runs={"name": {"like_": name}}, sort="START_TIME_ASC")
 
+    def deployment(self, flow, step="served"):
+        names = {"flows": {"name": {"any_": [flow]}}, "deployments": {"name": {"any_": [step]}}}
+        return self.post("deployments/filter", **names)[0]
+
+    def events(self, step):
+        found = self.post("events/filter", filter={"resource": {"id": [f"vm.step.{step}"]}})["events"]
+        return [event["event"] for event in found]
+
+    def log(self, run):
+        """Once it is whole."""
+
+        def whole():
+            lines = self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+            is_over = any("Finished" in line["message"] and not line["task_run_id"] for line in lines)
+            return is_over and [line["message"] for line in lines]
+
+        return until(whole, "the log")
+
     def within(self, run, kind):
         """A flow run's `task_runs` or `artifacts`."""
         return self.post(f"{kind}/filter", flow_runs={"id": {"any_": [run["id"]]}})
 
 
 def write_step(folder, name, extra_config="", change=lambda fab: fab):
-    config = change(simulate(wafers=150, share=0.15)).write(
-        folder, layout="summary", extra_config=extra_config
-    )
+    """A wafer every eight minutes from 2025-01-06 00:04, and its result an hour later."""
+    fab = simulate(wafers=150, share=0.15)
+    times = pd.Series(pd.date_range("2025-01-06 00:04", periods=150, freq="8min"), fab.summary["wafer"])
+    summary = fab.summary.assign(processed_at=times.to_numpy())
+    metrology = fab.metrology.assign(measured_at=fab.metrology["wafer"].map(times) + pd.Timedelta("1h"))
+    fab = change(replace(fab, summary=summary, metrology=metrology))
+    config = fab.write(folder, layout="summary", extra_config=extra_config)
     config.write_text(config.read_text().replace('"polish"', f'"{name}"'))
     return config
 
@@ -112,9 +140,10 @@ def step(tmp_path):
 
 
 def with_markup(fab):
-    """Markup as the tools' names, and as the wafer of a measurement that will match no run."""
+    """Markup as the tools' names, and as the wafers of measurements that will match no run."""
     metrology = fab.metrology.copy()
     metrology.loc[metrology.index[0], "wafer"] = f"{MARKUP} **b** | [c](d)"
+    metrology.loc[metrology.index[1], "wafer"] = "http://a.test/b c@d.test"
     return replace(fab, summary=fab.summary.assign(tool=fab.summary["tool"] + MARKUP), metrology=metrology)
 
 
@@ -125,6 +154,8 @@ def served(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     config = write_step(folder / "served", "served", '[schedule]\ncron = "* * * * *"', with_markup)
+    (config.parent / "sensors/www.e.test.parquet").write_text("no table")
+    os.utime(config.parent / "sensors/www.e.test.parquet", (0, 0))  # or it may still be being copied
     served = Served(config, folder / "prefect", port)
     served.start()
     try:

@@ -44,8 +44,8 @@ def results(path):
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):
-    own = psutil.Process()
-    sockets = [found for process in (own, *own.children()) for found in process.net_connections()]
+    parent = psutil.Process()
+    sockets = [found for process in (parent, *parent.children()) for found in process.net_connections()]
     assert len(client.nthreads()) == 2
     assert {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 

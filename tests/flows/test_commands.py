@@ -1,3 +1,4 @@
+import re
 import socket
 import subprocess
 import sys
@@ -25,13 +26,44 @@ def test_a_run_needs_no_server_and_keeps_its_task_history(served):
     assert run["state_type"] == "COMPLETED"
     assert {task["name"]: task["state_type"] for task in served.within(run, "task_runs")} == dict.fromkeys(
         [
-            "Update the store of beside",
             "Read new files",
             "Estimate new runs",
             "Publish the results of beside",
         ],
         "COMPLETED",
     )
+
+
+def test_a_run_with_nothing_new_is_on_record_and_loads_no_learning_library(served):
+    code = (
+        "import atexit, sys, vm.cli; slow = {'scipy', 'sklearn', 'xgboost', 'matplotlib'};"
+        "atexit.register(lambda: print(slow & set(sys.modules))); vm.cli.main()"
+    )
+    output, errors = served.command("run", served.beside.args[-1], code=code).communicate()
+    assert (output[:11], output[-6:], errors) == ("0 runs read", "set()\n", "")
+    first, second = served.runs("beside at")
+    assert second["state_type"] == "COMPLETED"
+    for kind, label in (("task_runs", "name"), ("artifacts", "key")):
+        labels = [sorted(found[label] for found in served.within(run, kind)) for run in (first, second)]
+        assert labels[0] == labels[1] != []
+    assert "0 runs read = 0 estimated + 0 refused + 0 quarantined" in served.log(second)
+    assert served.events("beside").count("vm.stale-feed") == 2
+
+
+def test_a_bad_config_does_not_stop_the_other_steps(server, step, command):
+    mistyped, unfit, good = step("mistyped", "[nonsense]"), step("unfit"), step("good")
+    unfit.write_text(unfit.read_text().replace('key = ["wafer"]', 'key = ["absent"]'))
+    nowhere = step("nowhere", '[dask]\nscheduler = "nonsense://"')
+    code, output = command("run", mistyped, nowhere, unfit, good, "--as-of", "2025-01-06 03:00")
+    assert code == 1
+    assert re.match(r"good\n[1-9]\d* runs read", output)
+    for fault in (
+        "3 of 4 steps failed",
+        f"{mistyped}: nonsense",
+        "unfit: .*absent",
+        "nowhere: dask: no cluster",
+    ):
+        assert re.search(fault, output)
 
 
 def test_the_demo_can_be_repeated(server, tmp_path, monkeypatch):
@@ -61,6 +93,7 @@ def test_the_demo_leaves_a_strangers_folder_alone(tmp_path):
         (["run"], "[nonsense]", "nonsense: unknown key"),
         (["run", "--as-of", "noon"], "", "'noon' is not a time"),
         (["backfill", "--to", "noon"], "", "'noon' is not a time"),
+        (["backfill", "--from", "2025-02-01", "--to", "2025-01-01"], "", "lies after the end"),
         (["backfill", "--every", "often"], "", "--every: 'often' is not a duration"),
         (["serve"], '[schedule]\ncron = "hourly"', "schedule.cron"),
     ],

@@ -1,15 +1,16 @@
 import errno
+import os
 import runpy
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
+from prefect.blocks.system import Secret
 
-from vm.errors import ConfigError, VmError
+import vm.estimate.target
+from vm.errors import ConfigError, OutageError, VmError
 from vm.flows import NO_TELEMETRY, jobs
 from vm.flows.names import slug
 from vm.flows.progress import watched_by
@@ -23,7 +24,7 @@ EXAMPLES = Path(__file__).parents[2] / "flows"
 @pytest.fixture
 def failing_commit(monkeypatch):
     """Makes the store's next commits raise the given errors, and counts the attempts."""
-    monkeypatch.setattr(jobs._update_store, "retry_delay_seconds", 0)
+    monkeypatch.setattr("vm.flows.failures.RETRY_DELAYS_S", [0, 0, 0])
     attempts, commit = [], Store.commit
 
     def fail_with(*errors):
@@ -40,9 +41,9 @@ def failing_commit(monkeypatch):
 
 
 def test_a_transient_error_is_retried_from_the_last_commit(server, step, failing_commit):
-    attempts = failing_commit(OSError(errno.ESTALE, "Stale file handle"))
+    attempts = failing_commit(OSError(errno.ESTALE, "Stale file handle"), OutageError("No answer"))
     outcome = jobs.run(str(step("flaky")), as_of="2025-01-06 01:00")
-    assert len(attempts) == 2
+    assert len(attempts) == 3
     assert (outcome.intake.files_read, len(outcome.intake.changed_runs)) == (2, 150)
 
 
@@ -63,67 +64,80 @@ def test_a_failed_run_says_why_in_one_line(server, step):
     assert "\n" not in message
 
 
-def test_a_backfill_shows_its_progress_with_a_fixed_number_of_tasks(server, step):
-    seen = []
-    with watched_by(lambda *report: seen.append(report)):
-        outcome = jobs.backfill(str(step("replayed")), end="2025-01-06 12:00", every="2h")
-    assert seen[-1] == ("Replaying cut-offs", outcome.cutoffs, outcome.cutoffs)
-    (run,) = server.runs("replayed from the start to 2025-01-06 12:00, every 2h")
-    artifacts = server.within(run, "artifacts")
-    assert [own["data"] for own in artifacts if own["type"] == "progress"] == [100]
-    assert "replayed-backfill-chart" in {own["key"] for own in artifacts}
-    tasks = server.until(lambda: len(found := server.within(run, "task_runs")) >= 4 and found, "its tasks")
-    assert len(tasks) == 4 < outcome.cutoffs
-
-
-def test_a_step_that_fails_does_not_stop_the_others(server, step):
-    bad, good = step("bad"), step("good")
-    bad.write_text(bad.read_text().replace('key = ["wafer"]', 'key = ["absent"]'))
-    with pytest.raises(VmError, match=r"1 of 2 steps failed\nbad: .*absent"):
-        jobs.run_many([str(bad), str(good)], as_of="2025-01-06 03:00")
-    assert Store(good.with_name("store")).state
-
-
-def test_events_reach_a_webhook_through_the_example_automation(server, step):
-    from prefect.blocks.notifications import CustomWebhookNotificationBlock
-
-    bodies = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["content-length"])).decode())
-            self.send_response(204)
-            self.end_headers()
-
-    def with_maintenance(fab):
-        done_at = fab.summary["processed_at"].iloc[100]
-        return replace(fab, maintenance=pd.DataFrame({"tool": fab.summary["tool"][:1], "done_at": done_at}))
-
-    log = '[maintenance]\npath = "maintenance.csv"\ntime = "done_at"\ntool = "tool"'
-    config = step("alarming", log, with_maintenance)
-    pd.DataFrame({"unrelated": [1]}).to_parquet(config.parent / "sensors" / "other.parquet")
-    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
-        threading.Thread(target=hook.serve_forever, daemon=True).start()
-        block = CustomWebhookNotificationBlock(
-            name="hook",
-            url=f"http://127.0.0.1:{hook.server_port}",
-            json_data={"text": "{{subject}} {{body}}"},
-        )
-        automation = yaml.safe_load((EXAMPLES / "automation.yaml").read_text())
-        automation["trigger"]["match"]["prefect.resource.id"] = "vm.step.alarming"
-        automation["actions"][0]["block_document_id"] = str(block.save("hook"))
-        server.post("automations/", **automation)
+def test_a_typo_in_the_config_logs_one_error_for_its_task_and_one_for_the_run(server, step):
+    config = step("typo")
+    config.write_text(config.read_text().replace('key = ["wafer"]', 'key = ["http://a.test/wafer"]'))
+    with pytest.raises(ConfigError):
         jobs.run(str(config))
-        server.until(lambda: len(bodies) == 2, "two notifications")
-        hook.shutdown()
-    assert "alarming: vm.quarantine-jump New entries" in min(bodies)
-    assert "alarming: vm.stale-feed The newest run ended" in max(bodies)
+    (run,) = server.runs("typo at")
+    _, *errors = "\n".join(server.log(run)).splitlines()
+    assert len(errors) == 2
+    assert all("a.test/wafer" in error and "http://" not in error for error in errors)  # the UI would link it
 
-    def raised():
-        found = server.post("events/filter", filter={"resource": {"id": ["vm.step.alarming"]}})["events"]
-        return [event["event"] for event in found]
 
-    assert server.until(lambda: raised().count("vm.maintenance"), "the maintenance event") == 1
+def test_a_mistake_in_the_code_keeps_its_traceback(server, step, failing_commit):
+    failing_commit(ZeroDivisionError())
+    jobs.run(str(step("buggy")), as_of="2025-01-06 01:00", return_state=True)
+    assert "Traceback" in "".join(server.log(*server.runs("buggy as of")))
+
+
+def test_the_tasks_show_which_cutoff_and_target_failed(server, step, monkeypatch):
+    def with_second_target(fab):
+        return replace(fab, metrology=fab.metrology.assign(dishing_nm=1.0))
+
+    def failing(task):
+        if (task.target, task.cutoff.hour) == ("dishing_nm", 2):
+            raise VmError("Bad data")
+        return estimate_target(task)
+
+    config, estimate_target = step("parted", "", with_second_target), vm.estimate.target.estimate_target
+    config.write_text(config.read_text().replace('["thickness_nm"]', '["thickness_nm", "dishing_nm"]'))
+    monkeypatch.setattr(vm.estimate.target, "estimate_target", failing)
+    jobs.backfill(str(config), None, "2025-01-06 03:00", "1h", return_state=True)
+    (run,) = server.runs("parted from the start")
+
+    def ended():
+        tasks = [(task["name"], task["state_type"]) for task in server.within(run, "task_runs")]
+        return sum(state in ("COMPLETED", "FAILED") for _, state in tasks) == 7 and sorted(tasks)
+
+    assert server.until(ended, "its tasks") == [
+        ("Cut-off 1 of 3: 2025-01-06 01:00 UTC", "COMPLETED"),
+        ("Cut-off 2 of 3: 2025-01-06 02:00 UTC", "FAILED"),
+        ("Estimate dishing_nm", "COMPLETED"),
+        ("Estimate dishing_nm", "FAILED"),
+        *[("Estimate thickness_nm", "COMPLETED")] * 2,
+        ("Read new files", "COMPLETED"),
+    ]
+
+
+def test_a_repeated_backfill_says_why_it_did_nothing(server, step, command):
+    arguments = "backfill", step("again"), "--to", "2025-01-06 02:00", "--every", "1h"
+    note = "already held all 2 of these cut-offs"
+    assert [note in command(*arguments)[1] for _ in range(2)] == [False, True]
+    run = server.runs("again from the start")[1]
+    pages = {artifact["key"]: artifact["data"] for artifact in server.within(run, "artifacts")}
+    assert note in pages["again-backfill-counts"]
+    assert note in "".join(server.log(run))
+
+
+def test_secrets_are_in_the_environment_only_while_their_step_runs(server, step, monkeypatch):
+    Secret(value="hunter2").save("fab-password")
+    monkeypatch.setenv("FAB_USER", "before")
+    config, seen = (
+        step("guarded", '[secrets]\nFAB_PASSWORD = "fab-password"\nFAB_USER = "fab-password"'),
+        set(),
+    )
+    with watched_by(lambda *_: seen.add((os.getenv("FAB_PASSWORD"), os.getenv("FAB_USER")))):
+        jobs.run(str(config), as_of="2025-01-06 01:00")
+    assert seen == {("hunter2", "hunter2")}
+    assert (os.getenv("FAB_PASSWORD"), os.getenv("FAB_USER")) == (None, "before")
+
+    text = config.read_text()
+    for block, message in (("absent", "no Secret block named absent"), ("Hunter2!", "write VARIABLE =")):
+        config.write_text(text.replace("fab-password", block))
+        with pytest.raises(ConfigError, match=f"secrets.FAB_PASSWORD: .*{message}") as refusal:
+            jobs.run(str(config))
+        assert "Hunter2" not in str(refusal.value)
 
 
 def test_the_example_flow_lists_wafers_at_risk(server, step, tmp_path):
@@ -138,12 +152,15 @@ def test_the_work_pool_file_names_the_flows_and_turns_telemetry_off():
     from prefect.flows import load_flow_from_entrypoint
 
     deployments = yaml.safe_load((EXAMPLES / "prefect.yaml").read_text())["deployments"]
-    assert [load_flow_from_entrypoint(own["entrypoint"]) for own in deployments] == [jobs.run, jobs.backfill]
-    assert all(own["work_pool"]["job_variables"]["env"] == NO_TELEMETRY for own in deployments)
+    assert [load_flow_from_entrypoint(entry["entrypoint"]) for entry in deployments] == [
+        jobs.run,
+        jobs.backfill,
+    ]
+    assert all(entry["work_pool"]["job_variables"]["env"] == NO_TELEMETRY for entry in deployments)
 
 
 def test_names_that_prefect_would_refuse_stay_distinct():
     slugs = [slug(name) for name in ("cmp-1", "CMP 1", "cmp/1", "연마", "식각")]
     assert slugs[0] == "cmp-1"
     assert len(set(slugs)) == 5
-    assert all(own.replace("-", "").isalnum() and own.isascii() and own.islower() for own in slugs)
+    assert all(name.replace("-", "").isalnum() and name.isascii() and name.islower() for name in slugs)

@@ -1,25 +1,21 @@
 import os
-import shutil
 import signal
+from contextlib import suppress
+from functools import partial
 
 import httpx
+import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from prefect import get_client
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from vm.config import load_config
+from vm.flows import serving
 from vm.pipeline.export import estimates
 from vm.store import writing
 
 pytestmark = pytest.mark.xdist_group("prefect")
-
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 
 
 def test_other_web_pages_cannot_call_the_server(served):
@@ -34,56 +30,89 @@ def test_other_web_pages_cannot_call_the_server(served):
     assert httpx.post(url, content=body, headers={"origin": served.address}).status_code == 201
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-def test_a_schedule_fires_and_the_browser_shows_the_run(served, tmp_path):
+def test_a_schedule_fires(served):
     def fired():
         return [run for run in served.runs("served at") if run["auto_scheduled"] and run["end_time"]]
 
     run = served.until(fired, "the schedule")[0]
     assert run["state_type"] == "COMPLETED"
     served.wait_for(f"{run['name']}: Completed")
-    artifacts = {own["key"]: own["id"] for own in served.within(run, "artifacts")}
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page, requested = browser.new_page(viewport={"width": 1280, "height": 900}), []
-        page.on("request", lambda request: requested.append(request.url))
-
-        page.goto(f"{served.address}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
-        for text in (run["name"], "served-counts", "served-estimate-against-baseline", "served-chart"):
-            expect(page.get_by_text(text).first).to_be_visible()
-        page.screenshot(path=tmp_path / "run.png")
-
-        page.goto(f"{served.address}/v2/artifacts/artifact/{artifacts['served-chart']}")
-        expect(page.get_by_alt_text("Estimates and measurements")).to_have_js_property("naturalWidth", 810)
-        page.screenshot(path=tmp_path / "chart.png")
-
-        page.goto(f"{served.address}/v2/artifacts/artifact/{artifacts['served-quarantine']}")
-        expect(page.get_by_role("cell", name="<img src=x> **b** | [c](d)", exact=True)).to_be_visible()
-        assert not page.locator("img[src=x]").count()
-        page.screenshot(path=tmp_path / "quarantine.png")
-    assert all(url.startswith((served.address, "data:", "blob:")) for url in requested)
 
 
-def test_after_server_and_runner_are_killed_the_schedule_resumes(served):
-    def deployment(flow):
-        return served.post("deployments/filter", flows={"name": {"any_": [flow]}})[0]
+@pytest.mark.parametrize("switch", ["deployment", "schedule"])
+def test_a_restart_leaves_a_paused_step_paused(server, step, switch):
+    def start_and_stop():
+        said = []
+        steps, stop = {config: load_config(config)}, partial(signal.raise_signal, signal.SIGTERM)
+        serving.serve(steps, limit=1, on_ready=stop, say=said.append)
+        return server.deployment("vm-run", switch), said
 
-    def backfill_states():
-        return [run["state_type"] for run in served.runs("served from the start to 2025-01-07, every 3h")]
+    config = step(switch, '[schedule]\ncron = "0 0 1 1 *"')
+    deployment, said = start_and_stop()
+    assert not said
+    with get_client(sync_client=True) as client:
+        if switch == "deployment":
+            client.pause_deployment(deployment["id"])
+        else:
+            client.update_deployment_schedule(
+                deployment["id"], deployment["schedules"][0]["id"], active=False
+            )
+    deployment, said = start_and_stop()
+    assert (deployment["paused"], deployment["schedules"][0]["active"]) == (switch == "deployment",) * 2
+    assert "is paused" in said[0]
+    runs = server.post("flow_runs/filter", deployments={"id": {"any_": [deployment["id"]]}})
+    assert sum(not run["auto_scheduled"] for run in runs) == 1  # that of the first start
 
-    served.wait_for("Completed")
+
+def caught_backfill(served, every):
+    """Start one as the UI's form does. While the test holds the store, it cannot end."""
+    path = f"deployments/{served.deployment('vm-backfill')['id']}/create_flow_run"
+    served.post(path, parameters={"end": "2025-01-07", "every": every})
+
+    def run():
+        return next(iter(served.runs(f"served from the start to 2025-01-07, every {every}")), {})
+
+    served.until(lambda: run().get("state_type") == "RUNNING", "the backfill")
+    return run
+
+
+def test_a_run_can_be_cancelled_and_a_killed_worker_is_replaced(served):
+    with writing(load_config(served.config).store):
+        run = caught_backfill(served, "1h")
+        served.post(f"flow_runs/{run()['id']}/set_state", state={"type": "CANCELLING"})
+        served.wait_for("every 1h: Cancelled")
+        assert run()["state_type"] == "CANCELLED"
+
+        run = caught_backfill(served, "2h")
+        for fork_server in psutil.Process(served.process.pid).children():
+            for worker in fork_server.children():
+                worker.kill()
+        served.wait_for("every 2h: Crashed")
+        assert run()["state_type"] == "CRASHED"
+
+
+@pytest.mark.parametrize(
+    ("every", "stop", "send", "ending"),
+    [("3h", signal.SIGKILL, os.kill, "CRASHED"), ("4h", signal.SIGINT, os.killpg, "CANCELLED")],
+)
+def test_after_a_kill_or_ctrl_c_the_schedule_resumes(served, every, stop, send, ending):
+    served.wait_for("UTC: Completed")
     config = load_config(served.config)
     before = estimates(config)
-    with writing(config.store):  # so that the backfill is sure to be caught half-way
-        parameters = {"end": "2025-01-07", "every": "3h"}  # as the UI's form sends them
-        served.post(f"deployments/{deployment('vm-backfill')['id']}/create_flow_run", parameters=parameters)
-        served.until(lambda: backfill_states() == ["RUNNING"], "the backfill")
-        served.signal(signal.SIGKILL, send=os.killpg)  # the runner and its runs
-        served.until(lambda: not served.is_listening(), "the server to follow its parent")
+    with writing(config.store):
+        run = caught_backfill(served, every)
+        family = psutil.Process(served.process.pid).children(recursive=True)
+        served.signal(stop, send=send)
+        served.until(lambda: not any(map(is_alive, family)), "the server and the workers to follow")
+        assert "Traceback" not in served.output
 
     served.start()
     served.wait_for("UTC: Completed")
-    assert backfill_states() == ["CRASHED"]
-    assert [schedule["active"] for schedule in deployment("vm-run")["schedules"]] == [True]
+    assert run()["state_type"] == ending
+    assert [schedule["active"] for schedule in served.deployment("vm-run")["schedules"]] == [True]
     assert estimates(config).equals(before)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vm.cli.terminal import ConfigPath, console, duration, progress
-from vm.errors import VmError
+from vm.errors import ConfigError, VmError
 
 if TYPE_CHECKING:
     from vm.config import Config
@@ -65,16 +65,36 @@ def run(
     as_of: Annotated[str | None, typer.Option(help="Use only what was known at this time.")] = None,
 ) -> None:
     """Take in what has arrived, estimate the new runs and revise recent ones."""
-    steps = _load(configs, as_of)
-    with _flows():
+    paths = list(dict.fromkeys(path.resolve() for path in configs))
+    if len(paths) > 1:
+        return _run_many(paths, as_of)
+    with _flows(_load(configs, as_of).values()):
         from vm.flows import jobs
 
-        paths = [str(path) for path in steps]
-        outcomes = jobs.run_many(paths, as_of) if len(paths) > 1 else [jobs.run(paths[0], as_of)]
-    for step, outcome in zip(steps.values(), outcomes, strict=True):
-        if len(steps) > 1:
-            console().print(step.name, style="bold underline")
+        outcome = jobs.run(str(paths[0]), as_of)
+    return _print_outcome(outcome)
+
+
+def _run_many(paths: list[Path], as_of: str | None) -> None:
+    """A step that fails, be it for its config, does not stop the others."""
+    steps: dict[Path, Config] = {}
+    for path in paths:
+        with suppress(ConfigError):
+            steps |= _load([path], as_of)
+    configs, failure = list(map(str, paths)), None
+    with _flows(steps.values()):
+        from vm.flows import jobs
+        from vm.flows.failures import StepsFailedError
+
+        try:
+            outcomes = dict(zip(configs, jobs.run_many(configs, as_of), strict=True))
+        except StepsFailedError as error:
+            outcomes, failure = error.outcomes, error
+    for config, outcome in outcomes.items():
+        console().print(steps[Path(config)].name, style="bold underline")
         _print_outcome(outcome)
+    if failure:
+        raise failure
 
 
 def backfill(
@@ -89,8 +109,8 @@ def backfill(
 ) -> None:
     """Replay history as the schedule would have met it."""
     duration(every, "--every")
-    (path,) = _load([config], start, end)
-    with _flows():
+    ((path, step),) = _load([config], start, end).items()
+    with _flows([step]):
         from vm.flows import jobs
 
         outcome = jobs.backfill(str(path), start, end, every)
@@ -109,10 +129,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run each config now and then on its schedule, with the Prefect UI."""
-    from vm.flows import quiet_console
-
     steps, out = _load(configs), console()
-    quiet_console()
+    _import_prefect()
     from vm.flows import serving
     from vm.flows.connection import connected
 
@@ -123,34 +141,39 @@ def serve(
         out.print(f"Prefect UI: {address}", style="bold")
         out.print("Stop with Ctrl-C.")
 
-    deployments = serving.deployments(steps)
-    with connected(ui_port=port) as address:
-        serving.serve(deployments, limit=limit, on_ready=partial(greet, address), say=out.print)
+    serving.schedules(steps)
+    with connected(ui_port=port, is_command=True) as address:
+        serving.serve(steps, limit=limit, on_ready=partial(greet, address), say=out.print)
     out.print("Stopped.")
 
 
-def _load(paths: list[Path], *times: str | None) -> dict[Path, Config]:
+def _load(paths: list[Path], start: str | None = None, end: str | None = None) -> dict[Path, Config]:
     """Check the configs and the times, so that a mistake does not have to wait for a server."""
     from vm.config import load_config
 
     steps = {path.resolve(): load_config(path) for path in paths}
-    for time in times:
-        if time is not None:
-            from vm.pipeline.moments import moment
+    if start is not None or end is not None:
+        from vm.pipeline.moments import period
 
-            moment(time, steps[paths[0].resolve()])
+        period(start, end, steps[paths[0].resolve()])
     return steps
 
 
-@contextmanager
-def _flows() -> Iterator[None]:
-    """Within, flows have a server to report to, and show their progress here."""
-    from vm.flows import quiet_console
+def _import_prefect() -> None:
+    """With all that the flows and their server have in common, since that is forked from here."""
+    from vm.flows import import_quickly, quiet_console
 
     quiet_console()
+    import_quickly("vm.flows.connection", "fastapi")
+
+
+@contextmanager
+def _flows(steps: Iterable[Config] = ()) -> Iterator[None]:
+    """Within, flows have a server to report to, and show their progress here."""
+    _import_prefect()
     from vm.flows.connection import connected
 
-    with connected(), progress() as report:
+    with connected(is_command=True, reads_blocks=any(step.secrets for step in steps)), progress() as report:
         from vm.flows.progress import watched_by
 
         with watched_by(report):
@@ -168,15 +191,18 @@ def _claim_for_demo(folder: Path) -> None:
 
 
 def _print_outcome(outcome: Outcome) -> None:
-    from vm.report import sentences
+    from vm.report import sentences, summary
     from vm.results.alerts import change_alert
 
     out = console()
-    out.print(sentences.account(outcome), style="bold")
+    set_aside = summary.set_aside(outcome)
+    out.print(sentences.account(outcome), style=None if set_aside else "bold")
+    if set_aside:
+        out.print(set_aside, style="bold")
     for line in sentences.details(outcome):
         out.print(f"  {line}")
     for note in [
-        *outcome.intake.notes,
+        *outcome.notes,
         *(change_alert(change).message for change in outcome.tally.changes[-5:]),
     ]:
         out.print(f"Note: {note}")

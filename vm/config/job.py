@@ -1,5 +1,6 @@
 """The whole config: the inputs, and what is done with them."""
 
+import re
 import tomllib
 from datetime import timedelta
 from pathlib import Path
@@ -67,6 +68,7 @@ class Config(Inputs):
     schedule: Schedule = Schedule()
     plan: PlanSettings = PlanSettings()
     dask: Dask | None = None
+    secrets: dict[str, str] = Field(default_factory=dict)  # environment variables, and their Prefect blocks
     _file: Path | None = PrivateAttr(default=None)
 
     @property
@@ -78,6 +80,10 @@ class Config(Inputs):
     def _is_consistent(self) -> Self:
         if len(self.views) == 1:
             raise ValueError("views: co-training needs two or more; add one, or remove the table")
+        for variable, block in self.secrets.items():
+            if not (variable.isidentifier() and re.fullmatch("[a-z0-9-]+", block)):
+                # The value is not shown: it may be the secret itself.
+                raise ValueError(f'secrets.{variable}: write VARIABLE = "name-of-a-secret-block"')
         targets = list(self.metrology.all_targets)
         for section, named in (("specs", self.specs), ("plan.tolerance", self.plan.tolerance)):
             for target in sorted(named.keys() - set(targets)):

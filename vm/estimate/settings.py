@@ -8,7 +8,8 @@ from vm.config import Config
 
 def settings_of(config: Config) -> str:
     """All that shapes an estimate, apart from the input files' contents."""
-    left_out: dict[str, Any] = dict.fromkeys(["name", "store", "schedule", "plan", "dask", "capacity"], True)
+    of_operating = ["name", "store", "schedule", "plan", "dask", "secrets", "capacity"]
+    left_out: dict[str, Any] = dict.fromkeys(of_operating, True)
     left_out |= {section: {"path"} for section in ("sensors", "metrology", "maintenance")}
     left_out["upstream"] = {"__all__": {"path"}}
     settings = config.model_dump(mode="json", exclude=left_out, exclude_defaults=True)

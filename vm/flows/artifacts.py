@@ -4,15 +4,18 @@ import base64
 import html
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 from prefect.artifacts import create_markdown_artifact
 
 from vm.config import Config
 from vm.flows.names import slug
+from vm.history.limits import spec_limits
 from vm.pipeline.jobs import Outcome
-from vm.report import sentences
-from vm.report.trend_image import trend_png
+from vm.report import sentences, summary
+from vm.report.attention import AT_RISK, spec_risks
+from vm.report.trend_image import limits_in_words, trend_svg
 from vm.results.status import Status
 from vm.schemas.names import shown
 
@@ -20,9 +23,14 @@ _MOST_ROWS = 50
 
 
 def counts(outcome: Outcome, status: Status) -> str:
-    notes = [*sentences.details(outcome), *outcome.intake.notes]
-    stored = f"In the store: {status.runs:,} runs, {status.measured:,} of them measured."
-    return f"**{sentences.account(outcome)}**\n\n{_bullets(notes)}\n\n{stored}"
+    headline, *others = filter(None, [summary.set_aside(outcome), sentences.account(outcome)])
+    stored = (
+        f"In the store: {status.runs:,} runs, {status.measured:,} of them measured. "
+        f"Entries in the quarantine: {len(status.quarantine):,}."
+    )
+    return "\n\n".join(
+        [f"**{headline}**", *others, _bullets([*sentences.details(outcome), *outcome.notes]), stored]
+    )
 
 
 def alerts(status: Status) -> str:
@@ -48,12 +56,44 @@ def comparison(outcome: Outcome) -> str:
     )
 
 
-def chart(estimates: pd.DataFrame) -> str:
+def chart(config: Config, estimates: pd.DataFrame) -> str:
     if estimates["estimate"].isna().all():
         return "There is no estimate to draw yet."
-    image = base64.b64encode(trend_png(estimates)).decode()
+    image = base64.b64encode(trend_svg(config, estimates).encode()).decode()
     # An image artifact would also print the whole data URI.
-    return f"![Estimates and measurements](data:image/png;base64,{image})"
+    return f"![Estimates and measurements](data:image/svg+xml;base64,{image})"
+
+
+def wafers_at_risk(config: Config, estimates: pd.DataFrame) -> str:
+    if not config.specs:
+        return "The config has no `[specs]`, so there is no risk to tell."
+    sections = []
+    for target in config.specs:
+        rows = estimates[estimates["target"] == target]
+        risks = spec_risks(config, target, rows)
+        specs = spec_limits(config, target, risks)
+        risks = risks.assign(spec=list(map(limits_in_words, specs.lower, specs.upper)))
+        sections.append(
+            f"**{escaped(target)}**: {len(risks):,} of the last week's "
+            f"{len(rows):,} wafers are out of spec, or at a risk of {AT_RISK:.0%} or more."
+        )
+        if untold := (rows["measured"].isna() & rows["out_of_spec"].isna()).sum():
+            sections.append(f"Unmeasured wafers whose risk is not known: {untold:,}.")
+        if len(risks):
+            header = ["Wafer", "Tool", "Processed (UTC)", "Spec", "Value", "Out of spec", "Trust"]
+            sections.append(_table(header, map(_risk_cells, risks.head(_MOST_ROWS).itertuples())))
+        if len(risks) > _MOST_ROWS:
+            sections.append(f"These are the newest {_MOST_ROWS}. `vm export` has all.")
+    return "\n\n".join(sections)
+
+
+def _risk_cells(row: Any) -> list[str]:
+    wafer = [shown(row.key), shown(row.tool), f"{row.processed_at:%Y-%m-%d %H:%M}", row.spec]
+    if pd.notna(row.measured):
+        return [*wafer, f"{row.measured:.5g}", "yes, measured", ""]
+    interval = f" ({row.lower:.5g} to {row.upper:.5g})" if pd.notna(row.lower) else ""
+    chance = f"{min(row.out_of_spec, 0.99):.0%} chance" if pd.notna(row.out_of_spec) else "by its estimate"
+    return [*wafer, f"{row.estimate:.5g}{interval}", chance, ": ".join(filter(None, [row.trust, row.reason]))]
 
 
 def measure_next(status: Status) -> str:
@@ -71,8 +111,10 @@ def publish(config: Config, pages: dict[str, str]) -> None:
 
 
 def escaped(text: str) -> str:
-    """Text from users' files stays text: the UI would render its HTML and markdown."""
-    return re.sub(r"[\\`*_\[\]|~#$]", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+    """Text from users' files stays text: the UI would render its HTML and markdown, and link addresses."""
+    plain = re.sub(r"[\\`*_\[\]|~#$]", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+    # Addresses are looked for after backslashes have been read, so only a tag in their midst hides them.
+    return re.sub(r"(?i)(?<=www)\.|:(?=//)|(?<=\S)@", r"<span></span>\g<0>", plain)
 
 
 def _bullets(lines: Iterable[str]) -> str:

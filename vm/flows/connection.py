@@ -1,39 +1,62 @@
-"""Gives flows an API to report to: the one at PREFECT_API_URL, or else a server of our own."""
+"""Gives flows an API to report to: the one at PREFECT_API_URL, or else a server started for them."""
 
-import gc
+import logging
 import os
-import subprocess
-import sys
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx
-from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, Settings, temporary_settings
+from prefect import get_client
+from prefect.settings import Settings
 
 from vm.errors import VmError
+from vm.flows import companion, import_quickly, journal
+from vm.flows.reporting import reporting_to, send_what_is_queued
+from vm.flows.server import PRIVATE, STANDING, TEMPORARY
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
-def connected(*, ui_port: int | None = None) -> Iterator[str]:
-    """Yield the UI's address. Without a `ui_port`, a server of our own only records the runs."""
+def connected(
+    *, ui_port: int | None = None, is_command: bool = False, reads_blocks: bool = False
+) -> Iterator[str]:
+    """Yield the UI's address. Without a `ui_port`, a server that is started here only records the runs.
+
+    A command is a process that runs nothing but vm's flows, which allows for a quicker start,
+    unless they read blocks.
+    """
     # A proxy would capture loopback too.
     os.environ["no_proxy"] = f"{os.getenv('no_proxy') or os.getenv('NO_PROXY', 'localhost')},127.0.0.1"
     settings = Settings()
-    with _given_server(settings) if settings.api.url else _own_server(settings, ui_port) as address:
+    journal_path = journal.new_path(settings.home, settings.api.url)
+    kind = STANDING if ui_port is not None else PRIVATE if is_command and not reads_blocks else TEMPORARY
+    with (
+        _given_server(settings, journal_path, is_command)
+        if settings.api.url
+        else _started_server(settings, journal_path, is_command, kind, ui_port or 0)
+    ) as address:
         yield address
 
 
 @contextmanager
-def _given_server(settings: Settings) -> Iterator[str]:
-    _import_flows()
-    from prefect import get_client
-
+def _given_server(settings: Settings, journal_path: Path, is_command: bool) -> Iterator[str]:
     shown = httpx.URL(settings.api.url or "").copy_with(userinfo=b"")
+    has_home = os.access(settings.home, os.W_OK)  # a container may have none, and then keeps no journal
     try:
-        with temporary_settings({PREFECT_API_URL: settings.api.url}):
+        with reporting_to(settings.api.url, settings.api.auth_string), ExitStack() as stack:
+            if has_home:
+                log_path = settings.home / "vm-server.log"
+                stack.enter_context(
+                    companion.started(journal.__name__, str(journal_path), log=log_path, may_fork=is_command)
+                )
             with get_client(sync_client=True) as client:
                 client.hello()
+            if has_home:
+                stack.enter_context(journal.kept(journal_path))
+            import_quickly("vm.flows.jobs")
             yield settings.ui_url or str(shown)
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
@@ -48,51 +71,36 @@ def _given_server(settings: Settings) -> Iterator[str]:
 
 
 @contextmanager
-def _own_server(settings: Settings, ui_port: int | None) -> Iterator[str]:
+def _started_server(
+    settings: Settings, journal_path: Path, is_command: bool, kind: str, port: int
+) -> Iterator[str]:
     """Prefect's own temporary server loses task runs, admits any web page, and outlives a killed parent."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log_path = settings.home / "vm-server.log"
-    arguments = ["0", "temporary"] if ui_port is None else [str(ui_port), "standing"]
-    with (
-        log_path.open("a") as log,
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", "vm.flows.server", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            env={"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(settings.home / "ui"), **os.environ},
-            start_new_session=True,  # Ctrl-C must leave it time to record the interruption
-        ) as server,
-    ):
-        _import_flows()  # takes about as long as the server's start, so do both at once
-        assert server.stdout
-        address = server.stdout.readline().strip()
+    arguments = str(port), kind, str(journal_path)
+    with companion.started(
+        "vm.flows.server.process", *arguments, log=log_path, may_fork=is_command
+    ) as server:
+        import_quickly("vm.flows.jobs")  # while the server starts
+        address = server.output.readline().strip()
         if not address.startswith("http://"):
             raise VmError(address or f"The Prefect server did not start. See {log_path}.")
-        password = settings.server.api.auth_string
-        with temporary_settings({PREFECT_API_URL: f"{address}/api", PREFECT_API_AUTH_STRING: password}):
+        with reporting_to(f"{address}/api", settings.server.api.auth_string):
             try:
-                yield address
+                with journal.kept(journal_path):
+                    yield address
             except Exception as error:
-                if server.poll() is None:
+                if _is_listening(address):
                     raise
                 raise VmError(f"The Prefect server has stopped. See {log_path}.") from error
             finally:
-                _send_what_is_queued()
+                send_what_is_queued()
+                server.dismiss()
+                for complaint in server.output:
+                    log.warning("%s", complaint.strip())
 
 
-def _import_flows() -> None:
-    gc.disable()  # collecting would take a third of the time, and find nothing
-    try:
-        import_module("vm.flows.jobs")
-    finally:
-        gc.enable()
-
-
-def _send_what_is_queued() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    for worker in (APILogWorker, EventsWorker):
-        worker.drain_all(timeout=30)
+def _is_listening(address: str) -> bool:
+    url = httpx.URL(address)
+    with socket.socket() as probe:
+        return probe.connect_ex((url.host, url.port)) == 0

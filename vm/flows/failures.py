@@ -2,15 +2,17 @@
 
 import errno
 import logging
+import re
+import time
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
-from prefect import Task
-from prefect.client.schemas.objects import State, TaskRun
+from prefect import get_run_logger
 from prefect.states import Failed
 
 from vm.errors import OutageError, VmError
+from vm.pipeline.jobs import Outcome
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,13 +27,45 @@ _LASTING = {
 log = logging.getLogger(__name__)
 
 
-def is_transient(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
-    """A share or a server that dropped out, or a file that changed under the reader. Bad data is neither."""
-    error: object = state.data
-    if not isinstance(error, OSError | OutageError) or getattr(error, "errno", None) in _LASTING:
-        return False
-    log.warning("Trying again after: %s", error)
-    return True
+class StepsFailedError(VmError):
+    """Some of several steps failed. `outcomes` has those of the others, by their config's path."""
+
+    def __init__(self, message: str, outcomes: dict[str, Outcome] | None = None) -> None:
+        super().__init__(message)
+        self.outcomes = outcomes or {}
+
+
+def _tidy_log(record: logging.LogRecord) -> bool:
+    """Leave out each task's success, and an expected error's traceback: the failed state says it."""
+    error = record.exc_info[1] if record.exc_info else None
+    if not getattr(record, "flow_name", "").startswith("vm-"):
+        return not isinstance(error, VmError)
+    if not (message := record.getMessage()).startswith("View at "):
+        # The UI would link an address, which can only have come from someone's file.
+        record.msg, record.args = re.sub("(https?:)//", "\\1\N{WORD JOINER}//", message), None
+    is_routine = hasattr(record, "task_name") and record.msg == "Finished in state Completed()"
+    return not (is_routine or isinstance(error, VmError | OSError))
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_tidy_log)
+
+
+def retrying(work: Callable[[], R]) -> R:
+    """Get past a share or a server that dropped out, or a file that changed under the reader.
+
+    A task with retries would do, but the UI would fold all the tasks within it into one bar.
+    """
+    for delay_s in RETRY_DELAYS_S:
+        try:
+            return work()
+        except (OSError, OutageError) as error:
+            if getattr(error, "errno", None) in _LASTING:
+                raise
+            for logger in (log, get_run_logger()):
+                logger.warning("Trying again in %g s after: %s", delay_s, error)
+        time.sleep(delay_s)
+    return work()
 
 
 def failing_plainly(job: Callable[P, R]) -> Callable[P, R]:

@@ -2,43 +2,44 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
-from prefect import flow, get_client, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
+from pydantic import WithJsonSchema
 
 from vm.config import Config, load_config
-from vm.errors import VmError
-from vm.flows import artifacts, events
+from vm.config.job import Dask
+from vm.errors import ConfigError, VmError
+from vm.flows import artifacts, events, journal
 from vm.flows.cluster import cluster
-from vm.flows.failures import RETRY_DELAYS_S, failing_plainly, is_transient
-from vm.flows.progress import ProgressBar
+from vm.flows.credentials import secrets_of
+from vm.flows.failures import StepsFailedError, failing_plainly, retrying
+from vm.flows.progress import rename_run, run_part, shown_progress
 from vm.history.series import LIVE, Series
 from vm.pipeline import jobs
 from vm.pipeline.jobs import Outcome
-from vm.pipeline.moments import span
+from vm.pipeline.moments import period, span
 from vm.pipeline.updating import update
-from vm.report import sentences
+from vm.report import sentences, summary
 from vm.results.estimates import read_estimates
 from vm.results.status import read_status
 from vm.store import Store
 
 __all__ = ["backfill", "run", "run_many"]
 
-_CHARTED = pd.Timedelta(days=7)
+_SHOWN = pd.Timedelta(days=7)
 
-# The store knows what is done. Prefect's cache would hash whole tables, and miss a file that changed.
-_ingest = task(name="Read new files", task_run_name="Read new files", cache_policy=NO_CACHE)(jobs.ingest)
-_estimate = task(name="Estimate", task_run_name="Estimate new runs", cache_policy=NO_CACHE)(jobs.estimate)
-_replay = task(name="Replay", task_run_name="Replay the cut-offs", cache_policy=NO_CACHE)(jobs.replay)
+# The UI's form hides the box of a parameter that may be null behind a tab. Left empty, it means None.
+_OptionalTime = Annotated[str | None, WithJsonSchema({"type": "string"})]
 
 
 @flow(name="vm-run", flow_run_name="{config}", persist_result=False)
 @failing_plainly
-def run(config: str, as_of: str | None = None) -> Outcome:
+def run(config: str, as_of: _OptionalTime = "") -> Outcome:
     """Take in what has arrived, estimate the new runs and revise recent ones.
 
     Args:
@@ -46,104 +47,140 @@ def run(config: str, as_of: str | None = None) -> Outcome:
         as_of: Use only what was known at this time, such as "2025-03-04 06:00". By default, everything.
     """
     step = load_config(config)
-    _name_run(f"{step.name} " + (f"as of {as_of}" if as_of else f"at {_slot()}"))
-    return _publish(step, _update_store(step, partial(_estimate, as_of=as_of)))
+    name = _begin(f"{step.name} " + (f"as of {as_of}" if as_of else f"at {_slot()}"))
+
+    def estimate(*arguments: Any, **hooks: Any) -> Any:
+        return run_part("Estimate new runs", partial(jobs.estimate, *arguments, as_of=as_of or None, **hooks))
+
+    with secrets_of(step):
+        return _publish(step, _update_store(step, name, estimate))
 
 
 @flow(name="vm-backfill", flow_run_name="{config}", persist_result=False)
 @failing_plainly
-def backfill(config: str, start: str | None = None, end: str | None = None, every: str = "6h") -> Outcome:
+def backfill(config: str, start: _OptionalTime = "", end: _OptionalTime = "", every: str = "6h") -> Outcome:
     """Replay history as the schedule would have met it.
 
     Args:
         config: The absolute path of the process step's TOML file.
         start: The first cut-off, such as "2025-03-04". By default, the first run.
-        end: The last cut-off. By default, the last result.
+        end: The last cut-off, such as "2025-03-31 18:00". By default, the last result.
         every: The time between cut-offs, such as "30min", "6h" or "1d".
     """
     step = load_config(config)
-    _name_run(f"{step.name} from {start or 'the start'} to {end or 'the end'}, every {every}")
-    replay = partial(_replay, start=start or None, end=end or None, every=span(every, "every"))
-    return _publish(step, _update_store(step, replay))
+    name = _begin(f"{step.name} from {start or 'the start'} to {end or 'the end'}, every {every}")
+    since, until = period(start or None, end or None, step)
+    replay = partial(jobs.replay, start=since, end=until, every=span(every, "every"))
+    with secrets_of(step):
+        return _publish(step, _update_store(step, name, replay))
 
 
 @flow(name="vm-run-many", flow_run_name="several steps", persist_result=False)
 @failing_plainly
-def run_many(configs: list[str], as_of: str | None = None) -> list[Outcome]:
+def run_many(configs: list[str], as_of: _OptionalTime = "") -> list[Outcome]:
     """Run several process steps. Those with the same `[dask]` table share its cluster, a step to a worker.
 
     Args:
         configs: The absolute paths of the steps' TOML files. A step that fails does not stop the others.
         as_of: Use only what was known at this time. By default, all that is known.
     """
-    steps = {path: load_config(path) for path in configs}
-    _name_run(f"{len(steps)} steps " + (f"as of {as_of}" if as_of else f"at {_slot()}"))
+    _begin(f"{len(configs)} steps " + (f"as of {as_of}" if as_of else f"at {_slot()}"))
+    steps: dict[str, Config] = {}
     results: dict[str, Any] = {}
-    for dask in dict.fromkeys(step.dask for step in steps.values()):
-        paths = [path for path, step in steps.items() if step.dask == dask]
-        with cluster(dask) as workers:
-            if workers:
-                pending = {path: workers.submit(jobs.run, steps[path], as_of=as_of) for path in paths}
-                states = {path: _collect(steps[path], pending[path], return_state=True) for path in paths}
-            else:
-                states = {path: run(path, as_of, return_state=True) for path in paths}
-        results |= {path: state.result(raise_on_failure=False) for path, state in states.items()}
+    for path in configs:
+        with suppress(ConfigError):  # its own run says why
+            steps[path] = load_config(path)
+    shared = {
+        path: step for path, step in steps.items() if not step.secrets
+    }  # workers share their environment
+    for dask in dict.fromkeys(step.dask for step in shared.values() if step.dask):
+        results |= _run_on(
+            dask, {path: step for path, step in shared.items() if step.dask == dask}, as_of or None
+        )
+    for path in configs:
+        if path not in results:
+            results[path] = run(path, as_of, return_state=True).result(raise_on_failure=False)
+    outcomes = {path: results[path] for path in configs if isinstance(results[path], Outcome)}
     if faults := [
-        f"{steps[path].name}: {result}" for path, result in results.items() if not isinstance(result, Outcome)
+        f"{steps[path].name}: {result}" if path in steps else str(result)
+        for path, result in results.items()
+        if path not in outcomes
     ]:
-        raise VmError("\n".join([f"{len(faults)} of {len(steps)} steps failed", *faults]))
-    return [results[path] for path in configs]
+        raise StepsFailedError(
+            "\n".join([f"{len(faults)} of {len(results)} steps failed", *faults]), outcomes
+        )
+    return [outcomes[path] for path in configs]
 
 
-@task(
-    name="Update the store",
-    task_run_name="Update the store of {config.name}",
-    cache_policy=NO_CACHE,
-    retries=len(RETRY_DELAYS_S),
-    retry_delay_seconds=RETRY_DELAYS_S,
-    retry_condition_fn=is_transient,
-)
-def _update_store(config: Config, work: Callable[..., Outcome]) -> Outcome:
+def _run_on(dask: Dask, steps: dict[str, Config], as_of: str | None) -> dict[str, object]:
+    """Each step's outcome, or its error."""
+
+    def collect(step: Config, pending: Future[Outcome]) -> object:
+        state = run_part(
+            f"Run {step.name} on Dask", lambda: _publish(step, pending.result()), return_state=True
+        )
+        return state.result(raise_on_failure=False)
+
+    try:
+        with cluster(dask) as workers:
+            assert workers
+            pending = {path: workers.submit(jobs.run, step, as_of=as_of) for path, step in steps.items()}
+            return {path: collect(step, pending[path]) for path, step in steps.items()}
+    except VmError as error:
+        return dict.fromkeys(steps, error)
+
+
+def _update_store(config: Config, name: str, work: Callable[..., Outcome]) -> Outcome:
     """The stages are retried together, since a failed one leaves half its changes staged on the store."""
-    with cluster(config.dask) as workers:
-        hooks: dict[str, Any] = {"progress": ProgressBar(), "map_work": workers and workers.map}
-        return update(config, lambda store: work(config, store, _ingest(config, store, **hooks), **hooks))
+    with cluster(config.dask) as workers, shown_progress(name) as progress:
+        hooks: dict[str, Any] = {"progress": progress, "map_work": workers and workers.map}
+
+        def stages(store: Store) -> Outcome:
+            intake = run_part("Read new files", partial(jobs.ingest, config, store, **hooks))
+            return work(config, store, intake, run_part=run_part, **hooks)
+
+        return retrying(partial(update, config, stages))
 
 
-@task(name="Run on Dask", task_run_name="Run {config.name} on Dask", cache_policy=NO_CACHE)
-def _collect(config: Config, pending: Future[Outcome]) -> Outcome:
-    return _publish(config, pending.result())
-
-
-@task(name="Publish", task_run_name="Publish the results of {config.name}", cache_policy=NO_CACHE)
 def _publish(config: Config, outcome: Outcome) -> Outcome:
-    for line in [sentences.account(outcome), *outcome.intake.notes]:
+    events.emit_changes(config, outcome)  # at once, since no later run would
+    for line in filter(None, [summary.set_aside(outcome), sentences.account(outcome), *outcome.notes]):
         get_run_logger().info("%s", line)
+    announce = partial(_announce, config, outcome)
+    retrying(lambda: run_part(f"Publish the results of {config.name}", announce))
+    return outcome
+
+
+def _announce(config: Config, outcome: Outcome) -> None:
     store, is_live = Store(config.store), outcome.series == LIVE
     cutoff = outcome.cutoff or pd.Timestamp.now("UTC")
     status = read_status(config, store, cutoff)
-    since = min(cutoff, status.newest_run_at or cutoff) - _CHARTED
+    if is_live:
+        events.emit_conditions(config, status)
+    since = min(cutoff, status.newest_run_at or cutoff) - _SHOWN
     estimates = read_estimates(store, first=not is_live, series=Series(outcome.series), since=since)
     pages = {
         "Counts": artifacts.counts(outcome, status),
         "Estimate against baseline": artifacts.comparison(outcome),
-        "Chart": artifacts.chart(estimates),
+        "Chart": artifacts.chart(config, estimates),
         "Quarantine": artifacts.quarantine(status),
     }
     if is_live:
-        events.emit_live(config, outcome, status)
-        pages |= {"Measure next": artifacts.measure_next(status), "Alerts": artifacts.alerts(status)}
+        pages |= {
+            "Wafers at risk": artifacts.wafers_at_risk(config, estimates),
+            "Measure next": artifacts.measure_next(status),
+            "Alerts": artifacts.alerts(status),
+        }
     else:
-        events.emit_replayed(config, outcome)
         pages = {f"Backfill {title.lower()}": page for title, page in pages.items()}
     artifacts.publish(config, pages)
-    return outcome
 
 
-def _name_run(name: str) -> None:
+def _begin(name: str) -> str:
     """Once its config has loaded, a run can have a better name than that file's path."""
-    with get_client(sync_client=True) as client:
-        client.set_flow_run_name(flow_run.id, name)
+    journal.note(flow_run.id)
+    rename_run(name)
+    return name
 
 
 def _slot() -> str:

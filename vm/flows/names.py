@@ -1,4 +1,4 @@
-"""A process step's name, in the forms that Prefect accepts."""
+"""The names of process steps and runs, in the forms that Prefect is given."""
 
 import hashlib
 import re
@@ -15,3 +15,11 @@ def slug(name: str) -> str:
 def label(name: str) -> str:
     """The name without the five characters that a deployment's may not have."""
     return re.sub(r"[/%&<>]", "-", name)
+
+
+def with_progress(run_name: str, progress: str) -> str:
+    return f"[{progress}] {run_name}"  # in front, since the UI cuts a long title short
+
+
+def without_progress(run_name: str) -> str:
+    return re.sub(r"^\[[^][]*: [\d,]+ of [^][]*\] ", "", run_name)

@@ -1,7 +1,7 @@
 """Runs the process steps on their schedules."""
 
-import asyncio
 import os
+import signal
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,108 +11,108 @@ from typing import cast
 from uuid import UUID
 
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun
 from prefect.deployments.runner import RunnerDeployment
-from prefect.events.clients import get_events_subscriber
-from prefect.events.filters import EventFilter, EventNameFilter
-from prefect.runner import Runner
-from prefect.schedules import Cron
+from prefect.exceptions import ObjectNotFound
+from prefect.schedules import Cron, Schedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from vm.config import Config
 from vm.errors import ConfigError
-from vm.flows import jobs
+from vm.flows.journal import KILLED, OPEN_STATES, close_run
 from vm.flows.names import label
 
-_POLL_S = 2  # a free slot stays empty until the next poll
-_ENDINGS = [f"prefect.flow-run.{state}" for state in ("Completed", "Failed", "Crashed", "Cancelled")]
 
-
-def deployments(steps: Mapping[Path, Config]) -> list[RunnerDeployment]:
-    """For each step, its scheduled run and a backfill to start from the UI. This needs no server."""
+def schedules(steps: Mapping[Path, Config]) -> dict[Path, Schedule]:
+    """Check that the steps can be served together. This needs no server."""
     for name, count in Counter(label(step.name) for step in steps.values()).items():
         if count > 1:
             raise ConfigError(f"{count} configs are named {name!r}. Give each process step its own name.")
-    found = []
+    found = {}
     for path, step in steps.items():
         try:
-            cron = Cron(step.schedule.cron, timezone=step.schedule.timezone or step.timezone)
+            found[path] = Cron(step.schedule.cron, timezone=step.schedule.timezone or step.timezone)
         except ValueError as error:
             raise ConfigError(f'{path}: schedule.cron: {error}. Every hour is "0 * * * *".') from error
-        for flow, schedule in ((jobs.run, cron), (jobs.backfill, None)):
-            deployment = flow.to_deployment(
-                label(step.name),
-                schedule=schedule,
-                parameters={"config": str(path.resolve())},
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            )
-            found.append(cast(RunnerDeployment, deployment))
     return found
 
 
 def serve(
-    served: list[RunnerDeployment],
+    steps: Mapping[Path, Config],
     *,
     limit: int | None,
     on_ready: Callable[[], None],
     say: Callable[[str], None],
 ) -> None:
-    """Run each step now and then on its schedule, until Ctrl-C or SIGTERM. `say` is told how runs end."""
-    steps = sum(bool(deployment.schedules) for deployment in served)
-    # The store's lock keeps writers apart. A deployment's concurrency limit would stay taken after a kill.
-    runner = Runner(
-        limit=limit or min(steps, os.cpu_count() or 1), query_seconds=_POLL_S, pause_on_shutdown=False
-    )
-    ids = [cast(UUID, runner.add_deployment(deployment)) for deployment in served]
-    _clear_leftovers(ids)
+    """Run each step now and then on its schedule, until Ctrl-C or SIGTERM. `say` is told how runs end.
+
+    Each step has a scheduled run, and a backfill to start from the UI. The store's lock keeps writers apart:
+    a deployment's concurrency limit would stay taken after a kill.
+    """
+    from vm.flows import jobs  # not before the server has been started, to import both at once
+    from vm.flows.workers import WorkerPool
+
+    flows, active = dict[UUID, str](), list[UUID]()
     with get_client(sync_client=True) as client:
-        for deployment_id, deployment in zip(ids, served, strict=True):
-            if deployment.schedules:
-                client.create_flow_run_from_deployment(deployment_id)
-    with suppress(KeyboardInterrupt):
-        on_ready()
-        asyncio.run(_run(runner, ids, say))
-    _clear_leftovers(ids)
+        for path, cron in schedules(steps).items():
+            for flow, schedule in ((jobs.run, cron), (jobs.backfill, None)):
+                deployment = flow.to_deployment(
+                    label(steps[path].name),
+                    schedule=schedule,
+                    parameters={"config": str(path.resolve())},
+                    entrypoint_type=EntrypointType.MODULE_PATH,
+                )
+                deployment_id, is_paused = _deploy(client, cast(RunnerDeployment, deployment))
+                flows[deployment_id] = flow.fn.__name__
+                if schedule and is_paused:
+                    say(f"{steps[path].name} is paused, and stays so until it is resumed in the Prefect UI.")
+                elif schedule:
+                    active.append(deployment_id)
+        _clear_leftovers(client, list(flows))
+        for deployment_id in active:
+            client.create_flow_run_from_deployment(deployment_id)
+        pool = WorkerPool(client, flows, limit or min(len(steps), os.cpu_count() or 1), say)
+        handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            on_ready()
+            pool.work()
+        signal.signal(signal.SIGTERM, handler)
+        pool.cancel_unfinished()
+        _clear_leftovers(client, list(flows))
 
 
-async def _run(runner: Runner, ids: list[UUID], say: Callable[[str], None]) -> None:
-    journal = asyncio.create_task(_tell_endings(ids, say))
-    try:
-        await runner.start()
-    finally:
-        journal.cancel()
+def _deploy(client: SyncPrefectClient, deployment: RunnerDeployment) -> tuple[UUID, bool]:
+    """Create or update it, and say whether it is paused. The UI has two switches for that, and both stay."""
+    is_paused = False
+    with suppress(ObjectNotFound):
+        before = client.read_deployment_by_name(deployment.full_name)
+        is_switched_off = bool(before.schedules) and not any(schedule.active for schedule in before.schedules)
+        deployment.paused, is_paused = before.paused, before.paused or is_switched_off
+        for schedule in deployment.schedules or ():
+            schedule.active = not is_switched_off
+    return cast(UUID, deployment.apply()), is_paused
 
 
-def _clear_leftovers(ids: list[UUID]) -> None:
-    """Close the runs that a stopped runner left open, and drop the missed slots: one run makes up for all."""
-    ours = DeploymentFilter.model_validate({"id": {"any_": ids}})
-    open_states = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}
-    due = FlowRunFilter.model_validate(
-        {"state": open_states, "expected_start_time": {"before_": datetime.now(UTC)}}
-    )
-    with get_client(sync_client=True) as client:
+def _clear_leftovers(client: SyncPrefectClient, ids: list[UUID]) -> None:
+    """Close the runs that a kill left open, and drop the missed slots: one run makes up for all."""
+
+    def due(states: object) -> list[FlowRun]:
+        served = DeploymentFilter.model_validate({"id": {"any_": ids}})
+        wanted = FlowRunFilter.model_validate(
+            {"state": states, "expected_start_time": {"before_": datetime.now(UTC)}}
+        )
         runs: list[FlowRun] = []
-        while page := client.read_flow_runs(deployment_filter=ours, flow_run_filter=due, offset=len(runs)):
+        while page := client.read_flow_runs(
+            deployment_filter=served, flow_run_filter=wanted, offset=len(runs)
+        ):
             runs += page
-        for run in runs:
-            if not (run.state and run.state.is_scheduled()):
-                crashed: State[None] = Crashed(
-                    message="Its runner stopped. The work that was committed is kept."
-                )
-                client.set_flow_run_state(run.id, crashed, force=True)
-            elif run.auto_scheduled:
-                client.delete_flow_run(run.id)
+        return runs
 
-
-async def _tell_endings(ids: list[UUID], say: Callable[[str], None]) -> None:
-    ours, since = {f"prefect.deployment.{own}" for own in ids}, datetime.now(UTC)
-    async with get_events_subscriber(EventFilter(event=EventNameFilter(name=_ENDINGS))) as events:
-        async for event in events:
-            if event.occurred >= since and any(resource.id in ours for resource in event.related):
-                facts = (
-                    event.resource.get(f"prefect.{key}")
-                    for key in ("resource.name", "state-name", "state-message")
-                )
-                say(": ".join(filter(None, facts)))
+    for run in due(OPEN_STATES):
+        close_run(client, run, Crashed(message=KILLED))
+    for run in due({"type": {"any_": ["SCHEDULED"]}}):
+        if run.auto_scheduled:
+            client.delete_flow_run(run.id)

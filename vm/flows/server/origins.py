@@ -14,7 +14,7 @@ from starlette.websockets import WebSocketClose
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 
 
-def own_origin_only(app: ASGIApp) -> ASGIApp:
+def same_origin_only(app: ASGIApp) -> ASGIApp:
     """Let in the server's own pages, and programs, which send no origin."""
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
