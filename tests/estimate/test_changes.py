@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vm.estimate.changes import cusum_onset
+from vm.estimate.changes import cusum_onset, steps
 from vm.pipeline import export, jobs
 from vm.simulate import simulate
 
@@ -57,3 +57,21 @@ def test_the_chart_ignores_one_excursion_and_seldom_cries_wolf():
     assert cusum_onset(np.array([0.5, -0.2, -2, -2.5, -2.0])) == 2
     noise = np.random.default_rng(0).normal(size=(200, 50))
     assert sum(cusum_onset(errors) is not None for errors in noise) <= 40  # one alarm in 250 measurements
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_plain_steps_are_found_without_first_estimates_and_drift_is_not(window_of, seed):
+    rng, numbers = np.random.default_rng(seed), np.arange(150)
+    recipe = rng.integers(2, size=150)
+    runs = window_of(np.zeros((150, 0)), context=recipe.astype(str)).runs
+    y = 50 * recipe + rng.normal(size=150)
+
+    def onsets(y, known=()):
+        return sorted(
+            runs["started_at"].searchsorted(step.happened_at) for step in steps(runs, y, "t", known)
+        )
+
+    assert onsets(y) == onsets(y + numbers / 5) == onsets(y + 9 * (numbers >= 147)) == []
+    y += 8 * (numbers >= 60) - 60 * (numbers >= 140)
+    assert onsets(y) == [60, 140]
+    assert onsets(y, steps(runs, y, "t", [])) == []

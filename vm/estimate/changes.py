@@ -7,12 +7,16 @@ import numpy as np
 import pandas as pd
 
 from vm.learn.arrays import Floats, Ints
+from vm.learn.features.scaling import RobustScaler
 from vm.schemas.names import SEPARATOR
 
 # The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.
 _SLACK, _ALARM, _CAP = 0.5, 4.5, 3.5
 _PRIOR_ERRORS = 20  # the model's std counts as much as this many errors
 _MEDIAN_SIZE = 0.6745  # of a standard normal error
+
+_STEP = 4.0  # standard deviations of the measurements before it
+_BEFORE_STEP, _AFTER_STEP = 12, 4  # measurements
 
 
 class Change(NamedTuple):
@@ -77,6 +81,41 @@ def cusum_onset(errors: Floats) -> int | None:
         if sums.max() > _ALARM:
             return int(onsets[sums.argmax()])
     return None
+
+
+def steps(runs: pd.DataFrame, y: Floats, target: str, known: Sequence[Change]) -> list[Change]:
+    """Shifts so plain that the measurements alone show them, between each tool's `known` changes.
+
+    History that arrives in bulk has no first estimates to chart, and the model would smear a step over the
+    wafers before it.
+    """
+    measured = runs.assign(y=y, era=eras(runs, known)).dropna(subset="y")
+    found = [
+        Change("shift", tool, target, rows["started_at"].iloc[onset])
+        for (tool, _), rows in measured.groupby(["tool", "era"])
+        if (onset := step_onset(rows["y"].to_numpy(), pd.factorize(rows["context"])[0])) is not None
+    ]
+    found = [change for change in found if change not in known]  # runs may share a time
+    return found + steps(runs, y, target, [*known, *found]) if found else []
+
+
+def step_onset(values: Floats, context: Ints) -> int | None:
+    """The likeliest change point, if the values jump there at once, far, and for good."""
+    if len(values) < _BEFORE_STEP + _AFTER_STEP:
+        return None
+    level = pd.Series(values).groupby(context).head(_BEFORE_STEP).groupby(pd.Series(context)).median()
+    centred, before = values - level.to_numpy()[context], np.arange(1, len(values))
+    contrast = np.cumsum(centred - centred.mean())[:-1] ** 2 / (before * (len(values) - before))
+    onset = int(contrast.argmax()) + 1
+    if not _BEFORE_STEP <= onset <= len(values) - _AFTER_STEP:
+        return None
+    z = RobustScaler.fit(values[:onset, None], context[:onset]).transform(values[:, None], context)[:, 0]
+    z = z[~np.isnan(z)].clip(-1e6, 1e6)  # a context that is new has no level to step from
+    if len(z) < onset + _AFTER_STEP:
+        return None
+    z *= np.sign(np.median(z[onset:]))
+    is_sudden = z[onset - _AFTER_STEP : onset].mean() < _STEP / 2 < z[onset : onset + _AFTER_STEP].min()
+    return onset if is_sudden and np.median(z[onset:]) > _STEP else None
 
 
 def eras(runs: pd.DataFrame, changes: Sequence[Change]) -> Ints:
