@@ -1,7 +1,7 @@
 """The way in: whatever is new in the files, staged on the store."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -11,9 +11,9 @@ from vm.ingest.ledger import Ledger
 from vm.ingest.maintenance import read_maintenance, update_maintenance
 from vm.ingest.metrology.joins import UNMATCHED, Passes
 from vm.ingest.metrology.measurements import TOO_FEW_SITES, update_measurements
-from vm.ingest.metrology.readings import MeasuredFormat
 from vm.ingest.metrology.revisions import revise_readings
 from vm.ingest.metrology.scanning import read_measured
+from vm.ingest.posts import PostLedger, rounds
 from vm.ingest.record.absence import count_missing
 from vm.ingest.record.upgrade import upgrade_rows
 from vm.ingest.traces.chunks import two_at_a_time
@@ -23,6 +23,7 @@ from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
 from vm.schemas.names import SEPARATOR, all_shown, origins
 from vm.schemas.retired import CAUSES, missing_in_words
 from vm.store import Store
+from vm.store.inbox import Inbox, Post
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Intake:
     changed_runs: pd.DataFrame  # the `run_id` and `started_at` of those added, or with another summary
     quarantined: pd.DataFrame  # the quarantine rows that are new
     notes: list[str]
+    posts: Sequence[Post] = field(default=())  # that the service had been sent
 
     @property
     def lost_runs(self) -> int:
@@ -48,29 +50,58 @@ def take_in(
     map_files: MapFiles = two_at_a_time,
     is_preview: bool = False,
 ) -> Intake:
-    """Read the new and changed files, and stage what follows from them without committing it.
+    """Read the posts and the new and changed files, and stage what follows from them without committing it.
 
     `progress` is told the files done and due. `map_files` may spread the sensor files over processes.
     A preview, whose store is thrown away, drops most features of very large input.
-    A config that does not fit the files raises `ConfigError` before anything is staged.
+    A config that does not fit the files raises `ConfigError` before anything of theirs is staged.
     """
-    ledger = Ledger(
-        config, store, now.tz_convert("UTC").floor("us").as_unit("us"), progress, is_preview=is_preview
+    now, inbox = now.tz_convert("UTC").floor("us").as_unit("us"), Inbox(store)
+    inbox.clear()
+    posted = [take_in_posts(config, store, posts, now=now)] if (posts := inbox.pending()) else []
+    return _together(
+        [*posted, _take_in(Ledger(config, store, now, progress, is_preview=is_preview), map_files)]
     )
+
+
+def take_in_posts(config: Inputs, store: Store, posts: Sequence[Post], *, now: pd.Timestamp) -> Intake:
+    """As `take_in`, for one or more posts, oldest first. No input file is looked at."""
+    groups = list(rounds(posts))
+    # What is stored is told apart and ordered by its time, so each round has its own.
+    times = pd.date_range(end=now, periods=len(groups) + 1, freq="us", unit="us")
+    intakes = [
+        _take_in(PostLedger(config, store, at, group), map) for at, group in zip(times, groups, strict=False)
+    ]
+    return replace(_together(intakes), files_read=0, posts=posts)
+
+
+def _together(intakes: list[Intake]) -> Intake:
+    if len(intakes) == 1:
+        return intakes[0]
+    changed = pd.concat(intake.changed_runs for intake in intakes).drop_duplicates("run_id", keep="last")
+    return Intake(
+        sum(intake.files_read for intake in intakes),
+        changed.sort_values(["started_at", "run_id"], ignore_index=True),
+        pd.concat([intake.quarantined for intake in intakes], ignore_index=True),
+        list(dict.fromkeys(note for intake in intakes for note in intake.notes)),
+        [post for intake in intakes for post in intake.posts],
+    )
+
+
+def _take_in(ledger: Ledger, map_files: MapFiles) -> Intake:
+    config, store, formats = ledger.config, ledger.store, ledger.formats()
     sensor_files = ledger.list_files("sensors", config.sensors)
-    formats = [MeasuredFormat(config, "metrology", config.metrology)]
-    formats += [MeasuredFormat(config, f"upstream.{i}", source) for i, source in enumerate(config.upstream)]
-    listings = [ledger.list_files(format.section, format.dialect.source) for format in formats]
+    listings = [ledger.list_files(format.section, ledger.source_of(format)) for format in formats]
     log_files = config.maintenance and ledger.list_files("maintenance", config.maintenance)
 
     # The small files come first, so that a mistake in their settings is reported at once.
     pairs = list(zip(listings, formats, strict=True))
-    readings = {f.section: read_measured(ledger, listing, f) for listing, f in pairs if not f.is_embedded}
+    readings = {n: read_measured(ledger, *pair) for n, pair in enumerate(pairs) if not pair[1].is_embedded}
     log = (
         read_maintenance(ledger, log_files, config.maintenance) if log_files and config.maintenance else None
     )
     runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due or sensor_files.deleted else None
-    readings |= {f.section: read_measured(ledger, listing, f) for listing, f in pairs if f.is_embedded}
+    readings |= {n: read_measured(ledger, *pair) for n, pair in enumerate(pairs) if pair[1].is_embedded}
 
     upgrade_rows(ledger)
     changed, retired = revise_runs(ledger, sensor_files, *runs) if runs else [RUNS.empty()] * 2
@@ -79,9 +110,9 @@ def take_in(
         follow_sensor_settings(ledger, sensor_files)
         _drop_unused_measurements(config, store)
     rejoined: set[tuple[str, str]] = set()
-    for listing, format in pairs:
+    for number, (listing, format) in enumerate(pairs):
         passes = Passes(store, format)
-        keys = revise_readings(ledger, listing, passes, readings[format.section])
+        keys = revise_readings(ledger, listing, passes, readings[number])
         rejoined |= update_measurements(ledger, passes, keys, pd.concat([changed, retired]))
     if log_files and config.maintenance:
         update_maintenance(ledger, log_files, config.maintenance, log)

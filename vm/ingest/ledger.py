@@ -10,6 +10,7 @@ from vm.config.sources import Inputs, Measured, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, some
 from vm.ingest.listing import Listing
+from vm.ingest.metrology.readings import MeasuredFormat
 from vm.ingest.sources import find_files
 from vm.ingest.sources.downloads import fetch_ahead
 from vm.ingest.sources.patterns import may_fill
@@ -17,6 +18,7 @@ from vm.schemas.inputs import FILES
 from vm.schemas.retired import as_entries
 from vm.schemas.table import Table
 from vm.store import Store
+from vm.store.inbox import Inbox
 from vm.store.lookup import is_in
 
 _DUE = -1  # a size that no file has
@@ -39,6 +41,8 @@ _NOT_OF_READING = {
 
 class Ledger:
     """What all sections share while they are taken in."""
+
+    has_whole_runs = False  # whether each run is known to be finished, and to lie in one file
 
     def __init__(
         self,
@@ -89,7 +93,12 @@ class Ledger:
         unchanged = same.intersection(seen.index[seen["is_usable"]]) if self.has_new_settings else set()
         reading = source.model_dump_json(exclude=_NOT_OF_READING, exclude_defaults=True)
         self.state["sections"][section] = _digest([self.config.timezone, reading])[:12]
-        if not present and not len(seen) and section not in self.state["fitted"]:
+        if (
+            not present
+            and not len(seen)
+            and section not in self.state["fitted"]
+            and not self._is_fed(section)
+        ):
             paths = some(map(str, source.path))
             # The first measurements come after the first runs, but their folder must be there.
             if section == "sensors" or not all(map(may_fill, source.path)):
@@ -97,6 +106,15 @@ class Ledger:
             self.notes.append(f"{section}.path: no file matches {paths} yet.")
         self.listings.append(Listing(section, present, due, seen, unchanged))
         return self.listings[-1]
+
+    def formats(self) -> list[MeasuredFormat]:
+        """The metrology's, and then each upstream source's."""
+        sources: dict[str, Measured] = {"metrology": self.config.metrology}
+        sources |= {f"upstream.{number}": source for number, source in enumerate(self.config.upstream)}
+        return [MeasuredFormat(self.config, section, source) for section, source in sources.items()]
+
+    def source_of(self, format: MeasuredFormat) -> Source:
+        return format.settings
 
     def retire(self, table: Table, rows: pd.DataFrame, section: str, cause: str | pd.Series) -> None:
         """Stage facts as out of use. They stay in the store, with the time and the cause."""
@@ -178,6 +196,10 @@ class Ledger:
         ]
         self.store.delete(FILES, pd.DataFrame(gone, columns=list(FILES.key)))
         self.store.state["ingest"] = self.state
+
+    def _is_fed(self, section: str) -> bool:
+        """Whether the service may bring all of the section's rows."""
+        return section in ("sensors", "metrology") and Inbox(self.store).is_set_up
 
     def _dividing_column(self, source: Source) -> str:
         """By which a query's rows are divided into parts: their time, or else their wafer."""

@@ -1,6 +1,6 @@
 """The two jobs that write: a run, and a backfill. The flows call their stages one by one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from vm.estimate.settings import settings_of
 from vm.history.known import History
 from vm.history.series import Series
 from vm.ingest import Intake, take_in
+from vm.pipeline.audit import stage_answers
 from vm.pipeline.cutoff import Advancer, Map, Progress, RunPart, Tally, run_directly
 from vm.pipeline.moments import moment, period, span
 from vm.pipeline.updating import update
@@ -101,13 +102,15 @@ def backfill(
 def ingest(
     config: Config, store: Store, *, progress: Progress | None = None, map_work: Map | None = None
 ) -> Intake:
-    """Stage what is new in the files. It is committed with the first estimates."""
+    """Stage what is new in the files and the inbox. It is committed with the first estimates."""
     check_step(store, config)
     adopt_step(store, config)
     options: dict[str, Any] = {"map_files": map_work} if map_work else {}
     if progress:
         options["progress"] = lambda done, total: progress("Reading files", done, total)
-    return take_in(config, store, now=pd.Timestamp.now("UTC"), **options)
+    intake = take_in(config, store, now=pd.Timestamp.now("UTC"), **options)
+    stage_answers(store, intake.posts)
+    return replace(intake, posts=())  # a flow passes it from task to task
 
 
 def estimate(

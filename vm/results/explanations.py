@@ -13,7 +13,7 @@ from vm.results.comparison import newest_models
 from vm.results.estimates import current_series, open_store, read_estimates, verdicts
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
 from vm.schemas.names import SEPARATOR
-from vm.schemas.results import DECISIONS, ESTIMATES, REVISIONS
+from vm.schemas.results import DECISIONS, ESTIMATES, POSTED, REVISIONS
 from vm.schemas.retired import CAUSES, as_entries
 from vm.store import Store
 
@@ -38,9 +38,11 @@ class Trail:
 
 def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
     """What the fab was first told of a wafer, and each revision on record, for every pass and target."""
-    store = open_store(config)
+    store = open_store(config, with_inbox=True)
     latest, first = (
-        read_estimates(store, first=is_first).loc[lambda rows: rows["key"] == SEPARATOR.join(key)]
+        read_estimates(store, first=is_first, with_inbox=True).loc[
+            lambda rows: rows["key"] == SEPARATOR.join(key)
+        ]
         for is_first in (False, True)
     )
     if latest.empty and first.empty:
@@ -54,7 +56,8 @@ def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
     first = first[(first["origin"] == "live") | ~first["run_id"].isin(live["run_id"])].assign(
         revision=0, cause=""
     )
-    rows = pd.concat([first, live, latest[~latest["run_id"].isin(live["run_id"])]], ignore_index=True)
+    latest = latest[~latest["run_id"].isin(live["run_id"]) | (latest["cause"] == POSTED)]
+    rows = pd.concat([first, live, latest], ignore_index=True)
     rows["known_at"] = rows["revised_at"].fillna(rows["known_at"])
     rows = rows.sort_values("known_at", kind="stable").drop_duplicates(
         ["run_id", "target", "known_at", "estimate"]

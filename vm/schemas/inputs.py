@@ -101,6 +101,17 @@ FILES = Table(
     is_derived=True,
 )
 
+POSTS = Table(
+    "posts",
+    "What the service was sent, and the tables now hold. None is taken in twice.",
+    {
+        "name": Column("str", "Its file in the inbox, by a digest of the request's body."),
+        "posted_at": Column(TIME, "When it came."),
+    },
+    key=("name",),
+    week_of="posted_at",
+)
+
 MAINTENANCE = Table(
     "maintenance",
     "The maintenance log.",

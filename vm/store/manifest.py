@@ -14,7 +14,9 @@ from vm.store.folders import Folder
 
 FORMAT_VERSION = 2
 MANIFEST, COMMITS, OBJECTS = "manifest.json", "commits", "objects"
+INBOX, INBOX_MARK = "inbox", "inbox/.served"
 OBJECT = re.compile(rf"{OBJECTS}/(.+)/(\d+)-[0-9a-f]{{8}}-([^/]+)")  # its table, commit and week
+POST = re.compile(rf"{INBOX}/(sensors|metrology)-[0-9a-f]{{32}}\.parquet")
 _COPY = re.compile(rf"{COMMITS}/(\d+)-(\d{{8}})\.json")
 
 
@@ -70,10 +72,13 @@ class Manifest:
 def is_store(place: Path | Address) -> bool:
     """Whether a place is a store, or lies in one. In a bucket, the names of its own files tell."""
     if isinstance(place, Address):
-        return bool(OBJECT.search(place.key) or _COPY.search(place.key))
+        return any(pattern.search(place.key) for pattern in (OBJECT, _COPY, POST))
     return any(
-        (folder / MANIFEST).exists()
-        and any((folder / name).exists() for name in (".lock", OBJECTS, "data/files"))
+        (folder / INBOX_MARK).exists()
+        or (
+            (folder / MANIFEST).exists()
+            and any((folder / name).exists() for name in (".lock", OBJECTS, "data/files"))
+        )
         for folder in (place, *place.parents)
     )
 

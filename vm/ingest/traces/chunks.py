@@ -19,6 +19,7 @@ from vm.ingest.sources.files import File
 from vm.ingest.traces.samples import SensorFile, SensorFormat
 from vm.ingest.traces.summaries import summarise
 from vm.ingest.traces.tails import find_tails
+from vm.schemas.inputs import RUNS
 
 CHUNK_CELLS = 12_000_000
 _EDGE_ROWS = 100
@@ -93,6 +94,18 @@ def scan(job: Job) -> Scan:
     if held:
         _summarise(held, format, result)
     return result
+
+
+def summarise_alone(job: Job, diagnostics: Diagnostics) -> pd.DataFrame:
+    """The runs of a small file that no other continues. It raises what would have the file refused."""
+    refused: dict[str, UnfitError] = {}
+    convert = partial(SensorFile.samples, spelling=job.spelling)
+    batches = list(converted(job.files, convert, refused, diagnostics))
+    for error in refused.values():
+        raise error
+    if not batches:
+        return RUNS.empty().assign(fault="")
+    return summarise(pl.concat(batches, how="diagonal"), job.files[0].format, diagnostics)
 
 
 def _samples(job: Job, result: Scan) -> Iterator[pl.DataFrame]:

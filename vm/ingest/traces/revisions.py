@@ -18,12 +18,19 @@ from vm.schemas.names import PART, SEPARATOR, Feature
 from vm.schemas.table import CORRECTED, REREAD
 from vm.store.lookup import is_in
 
+ROUNDING = pd.Timedelta(seconds=1)  # by which a time in JSON may differ from that in a file
 _WHO = ["run_id", "key", "aliases", "started_at"]
 _BOOKKEEPING = ["sources", "presence", "ingested_at"]
 
 
 def stable_ids(texts: Iterable[str]) -> list[str]:
     return [hashlib.blake2b(text.encode(), digest_size=10).hexdigest() for text in texts]
+
+
+def new_ids(runs: pd.DataFrame) -> list[str]:
+    """Those that the runs get unless they inherit one."""
+    keys, starts = runs["key"].tolist(), runs["started_at"].astype("int64").tolist()
+    return stable_ids(f"{key}@{start}" for key, start in zip(keys, starts, strict=True))
 
 
 def revise_runs(
@@ -37,8 +44,7 @@ def revise_runs(
     given = fresh.notna().any()
     features = sorted(name for name in given.index[given] if name not in RUNS.columns)
     fixed = fresh[[name for name in RUNS.columns if name in fresh]]
-    ids = stable_ids((fixed["key"] + "@" + fixed["started_at"].astype("int64").astype("str")).tolist())
-    fixed = fixed.assign(run_id=ids, presence=PRESENT, ingested_at=ledger.now).astype(RUNS.dtypes)
+    fixed = fixed.assign(run_id=new_ids(fixed), presence=PRESENT, ingested_at=ledger.now).astype(RUNS.dtypes)
     fresh = pd.concat([fixed, fresh[features]], axis=1)
     if outline.empty:
         store.upsert(RUNS, fresh)
@@ -59,6 +65,7 @@ def revise_runs(
     # A sensor that the config now ignores is not read, but what is stored of it stays.
     unused = [name for name in old if name not in new and _is_unused(SensorFormat(ledger.config), name)]
     new = new.join(old[unused])
+    new["ready_at"] = _ready_at(ledger, old["ready_at"], new["ready_at"])
     before, after = old.align(new)
     differs = (before.ne(after) & (before.notna() | after.notna())).groupby(level="run_id").any()
     changed = differs.index[differs.drop(columns=_BOOKKEEPING).any(axis=1)]
@@ -90,6 +97,16 @@ def follow_sensor_settings(ledger: Ledger, listing: Listing) -> None:
     format = SensorFormat(ledger.config)
     unused = {Feature.parse(name).sensor for name in ledger.store.read(RUNS) if _is_unused(format, name)}
     ledger.state["unused_sensors"] = sorted(unused)
+
+
+def _ready_at(ledger: Ledger, old: pd.Series, new: pd.Series) -> pd.Series:
+    """A post says that its run is finished, and a file does not undo that. Nor does a post date it back."""
+    ready = old.reset_index().sort_values("ended_at")
+    ready = ready[ready["ready_at"] <= (ledger.now if ledger.has_whole_runs else ready["ended_at"])]
+    ready = ready.drop_duplicates("run_id", keep="last").set_index("run_id")
+    ready = ready.reindex(new.index.get_level_values("run_id")).set_index(new.index)
+    is_same_end = (ready["ended_at"] - new.index.get_level_values("ended_at")).abs() < ROUNDING
+    return new.mask(is_same_end, ready["ready_at"])
 
 
 def _is_unused(format: SensorFormat, column: str) -> bool:

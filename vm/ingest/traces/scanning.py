@@ -1,11 +1,11 @@
 """New sensor files into whole runs, given the runs already stored."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from vm.ingest.faults import Entry, UnfitError, some
+from vm.ingest.faults import Diagnostics, Entry, UnfitError, some
 from vm.ingest.formats.columns import fold, hint, matches
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
@@ -32,7 +32,9 @@ def read_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> tuple
         listing.due |= again
         _scan(ledger, listing, list(again.values()), format, map_files, found)
     fresh, stored = _whole_runs(ledger, listing, found, format)
-    fresh = _usable(ledger, fresh)
+    fresh = _usable(ledger.diagnostics, fresh)
+    if ledger.has_whole_runs:
+        fresh = _finished(fresh, ledger.now)
     if (is_pruned := fresh["started_at"] < ledger.pruned_before).any():
         fresh = fresh[~is_pruned]
     if found.is_thinned:
@@ -40,6 +42,26 @@ def read_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> tuple
     _note_sensors(ledger, fresh)
     _note_layout(ledger, fresh)
     return fresh, stored
+
+
+def read_finished(
+    file: File, format: SensorFormat, spelling: Mapping[str, str], diagnostics: Diagnostics, now: pd.Timestamp
+) -> pd.DataFrame:
+    """The runs of one small file, as `read_sensors` gives those that are whole and new to the store."""
+    opened = format.open(file)
+    spelling = {fold(name): name for name in opened.sensors} | dict(spelling)
+    runs = chunks.summarise_alone(chunks.Job([opened], spelling), diagnostics)
+    return _finished(_usable(diagnostics, runs), now)
+
+
+def _finished(runs: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
+    """Nobody need wait for these to go quiet, nor for a tool's clock that is ahead."""
+    is_last = np.ones(len(runs), bool)
+    if len(runs) > 1:
+        is_last = ~runs.duplicated(["key", "started_at"], keep="last").to_numpy()
+    ready_at, ended_at = (runs[name].to_numpy("datetime64[us]") for name in ("ready_at", "ended_at"))
+    ready_at = np.where(is_last, np.minimum(ended_at, now.as_unit("us").asm8), ready_at)
+    return runs.assign(ready_at=pd.DatetimeIndex(ready_at, tz="UTC"))
 
 
 def _whole_runs(
@@ -53,7 +75,8 @@ def _whole_runs(
         files = [listing.present[source] for source in pieces.sources]
         samples = [*found.edges, *tails.around(pieces.continued)]
         redone = chunks.gather(files, samples, pieces.sizes, format, ledger.state["spelling"])
-    tails.save((keys, found.tails), (pieces.sizes.index.tolist(), redone.tails))
+    if not ledger.has_whole_runs:
+        tails.save((keys, found.tails), (pieces.sizes.index.tolist(), redone.tails))
     return pieces.whole([found.thinned(runs) for runs in redone.chunks])
 
 
@@ -96,11 +119,11 @@ def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.Dat
     return {s: listing.present[s] for s in sorted(sources) if s not in listing.due and listing.can_reread(s)}
 
 
-def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
+def _usable(diagnostics: Diagnostics, fresh: pd.DataFrame) -> pd.DataFrame:
     """Quarantine the runs whose last version has a fault, and drop other faulty versions."""
-    untimed = pd.Series(ledger.diagnostics.untimed_keys, dtype="str")
-    for key, source in untimed[~is_in(untimed.index, fresh["key"])].items():
-        ledger.diagnostics.set_aside(Entry("run", source, "none of its rows has a readable time", key))
+    untimed = diagnostics.untimed_keys
+    for key in untimed.keys() - set(fresh["key"].tolist() if untimed else ()):
+        diagnostics.set_aside(Entry("run", untimed[key], "none of its rows has a readable time", key))
     is_faulty = fresh["fault"] != ""
     if not is_faulty.any():
         return fresh.drop(columns="fault")
@@ -108,7 +131,7 @@ def _usable(ledger: Ledger, fresh: pd.DataFrame) -> pd.DataFrame:
     failed = fresh.loc[verdict != "", [*OUTLINE, "fault"]].drop_duplicates(["key", "started_at"], keep="last")
     for run in failed.itertuples():
         reason = f"run of {run.started_at:%Y-%m-%d %H:%M:%S} UTC: {run.fault}"
-        ledger.diagnostics.set_aside(Entry("run", run.sources, reason, run.key))
+        diagnostics.set_aside(Entry("run", run.sources, reason, run.key))
     return fresh[~is_faulty & (verdict == "")].drop(columns="fault")
 
 
