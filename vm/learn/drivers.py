@@ -10,8 +10,9 @@ from vm.learn.features.inputs import Inputs
 _RIDGE = 1.0  # of a kernel with a variance near 1
 
 
-def fit_slopes(ensemble: Ensemble, inputs: Inputs, values: Floats) -> Singles:
-    """Ridge regression of standardised `values` on each layer of each feature, weighted by its relevance."""
+def fit_slopes(ensemble: Ensemble, inputs: Inputs, estimates: Floats) -> Singles:
+    """Ridge regression of the standardised `estimates` on each layer of each feature, weighted by its relevance."""
+    values = ensemble.members[0].levels.standardise(estimates - inputs.lift, inputs.labels["regime"])
     weights: Singles = np.zeros(inputs.layers.shape[2:], np.float32)
     for member in ensemble.members:
         weights[:, member.features] += (

@@ -59,7 +59,7 @@ class FeatureMap:
 
     @classmethod
     def fit(
-        cls, wafers: Wafers, columns: Columns, targets: list[Floats], settings: Settings, *, has_graph: bool
+        cls, wafers: Wafers, columns: Columns, targets: Floats, settings: Settings, *, has_graph: bool
     ) -> tuple[Self, Floats]:
         """Keep the features that are relevant to any of `targets`, which are standardised or NaN.
 

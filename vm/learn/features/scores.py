@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.arrays import Floats, Ints, Singles, evenly
 from vm.learn.features.scaling import RobustScaler, quantiles
 
 _KNOTS = 13
+_SAMPLE = 1000  # wafers, for the means and standard deviations
+_BLOCK = 100_000  # readings that stay in the cache
 _BROKEN = 10.0  # times the outermost usual z-score; a reading beyond is no reading of the process
 _BEND = 3.0  # the z-score from which the soft score grows only as its logarithm
 
@@ -30,7 +32,7 @@ class Scores:
         reach = np.clip(-ndtri(min(2 / len(X), 0.5)), 1.0, 3.0)
         marks = np.nan_to_num(quantiles(z, ndtr(np.linspace(-reach, reach, _KNOTS)), is_exact=True))
         knots: Singles = marks.clip(-1e9, 1e9).astype(np.float32)
-        raw = _both(_unbroken(z, knots), knots)
+        raw = _both(_unbroken(z[evenly(len(z), _SAMPLE)], knots), knots)
         count = np.maximum((~np.isnan(raw)).sum(axis=1, keepdims=True), 1)
         mean = np.nansum(raw, axis=1, keepdims=True, dtype=float) / count
         std = np.sqrt(np.nansum((raw - mean) ** 2, axis=1, keepdims=True) / count)
@@ -60,7 +62,8 @@ def _unbroken(z: Floats, knots: Singles) -> Singles:
 def _both(z: Singles, knots: Singles) -> Singles:
     middles, widths = (knots[1:] + knots[:-1]) / 2, np.maximum(np.diff(knots, axis=0), 1e-5)
     normal = np.zeros_like(z)
-    for middle, width in zip(middles, widths, strict=True):  # tied knots make a step
-        ramp = (z - middle) / width
-        normal += np.minimum(np.maximum(ramp, -0.5, out=ramp), 0.5, out=ramp)
+    size = max(_BLOCK // (z.shape[1] * len(middles)), 1)
+    for start in range(0, len(z), size):  # a ramp between each two knots; tied ones make a step
+        ramps = (z[start : start + size] - middles[:, None]) / widths[:, None]
+        normal[start : start + size] = ramps.clip(-0.5, 0.5, out=ramps).sum(axis=0)
     return np.array([normal / 2, _BEND * np.arcsinh(z / _BEND)])

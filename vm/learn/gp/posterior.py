@@ -29,7 +29,7 @@ class ProcessPosteriors:
         y: Floats,
         factors: Floats,
     ) -> None:
-        self._processes, self._kernels, self._inputs, self._factors = processes, kernels, inputs, factors
+        self._processes, self._kernels, self.inputs, self._factors = processes, kernels, inputs, factors
         self._points = [process.points(inputs) for process in processes]
         self._latent = np.array([process.latent(y, inputs) for process in processes])
         matrices = [np.zeros((len(y), len(y))) for _ in processes]
@@ -46,8 +46,8 @@ class ProcessPosteriors:
 
     def add(self, inputs: Inputs, y: float) -> None:
         """Take in one more measurement, by a rank-one extension of each factor."""
-        points, count = [process.points(inputs) for process in self._processes], len(self._inputs)
-        for number, cross in enumerate(self._covariances(inputs, points, self._inputs, self._points)):
+        points, count = [process.points(inputs) for process in self._processes], len(self.inputs)
+        for number, cross in enumerate(self._covariances(inputs, points, self.inputs, self._points)):
             process, root = self._processes[number], self._roots[number]
             row, noise = root @ cross[0], process.noise(inputs, points[number])[0]
             pivot = np.sqrt(max(process.variance(inputs, points[number])[0] - row @ row, 0) + noise)
@@ -56,7 +56,7 @@ class ProcessPosteriors:
             self._points[number] = np.vstack([self._points[number], points[number]])
         latent = [process.latent(np.array([y]), inputs) for process in self._processes]
         self._latent, self._factors = np.hstack([self._latent, latent]), np.append(self._factors, 1.0)
-        self._inputs += inputs
+        self.inputs += inputs
         self._solve()
 
     def predict(self, inputs: Inputs) -> Floats:
@@ -65,7 +65,7 @@ class ProcessPosteriors:
         for rows in self._chunks(len(inputs)):
             chunk = inputs[rows]
             points = [process.points(chunk) for process in self._processes]
-            for number, cross in enumerate(self._covariances(chunk, points, self._inputs, self._points)):
+            for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
                 process, mean = self._processes[number], cross @ self._alphas[number]
                 whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
                 left = process.variance(chunk, points[number]) - np.einsum("ij,ij->j", whitened, whitened)
@@ -89,13 +89,13 @@ class ProcessPosteriors:
                 covariances = np.linalg.inv(columns @ columns.mT)
                 mean[rows] -= np.einsum("gij,gj->gi", covariances, self._alphas[number][rows])
                 variance[rows] += np.einsum("gii->gi", covariances)
-            moments[:, number] = process.moments(mean, np.maximum(variance, 0), self._inputs)
+            moments[:, number] = process.moments(mean, np.maximum(variance, 0), self.inputs)
         return moments
 
     def means_without(self, inputs: Inputs, left_out: Sequence[Ints]) -> Iterator[Floats]:
         """For each process, its estimates had it not been given the measurements at `left_out`."""
         points = [process.points(inputs) for process in self._processes]
-        crosses = self._covariances(inputs, points, self._inputs, self._points)
+        crosses = self._covariances(inputs, points, self.inputs, self._points)
         for process, root, alpha, rows, cross in zip(
             self._processes, self._roots, self._alphas, left_out, crosses, strict=True
         ):
@@ -106,7 +106,7 @@ class ProcessPosteriors:
     def correlation(self, inputs: Inputs) -> Floats:
         """Among what a few unmeasured wafers would measure, over all processes."""
         points, total = [process.points(inputs) for process in self._processes], np.zeros((len(inputs),) * 2)
-        crosses = self._covariances(inputs, points, self._inputs, self._points)
+        crosses = self._covariances(inputs, points, self.inputs, self._points)
         for number, prior in enumerate(self._covariances(inputs, points, inputs, points)):
             whitened = self._roots[number] @ next(crosses).T
             total += (
@@ -120,7 +120,7 @@ class ProcessPosteriors:
         ]
 
     def _chunks(self, count: int) -> Iterator[slice]:
-        size = max(_CHUNK_PAIRS // len(self._inputs), _FEWEST_IN_CHUNK)
+        size = max(_CHUNK_PAIRS // len(self.inputs), _FEWEST_IN_CHUNK)
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _covariances(

@@ -1,0 +1,79 @@
+"""Fitting the whole model: the two ensembles, then the trees that they teach, then the blend."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vm.learn import drivers
+from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.blend import blend_weights
+from vm.learn.cotraining.trees import ViewTrees
+from vm.learn.ensemble import fit_ensemble
+from vm.learn.features.inputs import FeatureMap
+from vm.learn.folds import find_folds
+from vm.learn.model import Model, Posterior
+from vm.learn.settings import Settings
+from vm.learn.threads import without_library_threads
+from vm.learn.views import find_views
+from vm.learn.wafers import Columns, Wafers
+
+_SAMPLE = 300  # unmeasured wafers that may get a pseudo-label
+
+
+@without_library_threads
+def fit_model(
+    wafers: Wafers,
+    y: Floats,
+    columns: Columns,
+    views: list[Ints] | None = None,
+    *,
+    rounds: int = 1,
+    seed: int = 0,
+    settings: Settings | None = None,
+) -> Posterior:
+    """Learn from `y`, which is NaN where unmeasured. The result's `model` is what is worth saving."""
+    settings = settings or Settings()
+    measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
+    folds = find_folds(wafers, ~np.isnan(y), settings.folds)
+    graph, baseline = (
+        fit_ensemble(wafers, y, columns, folds, settings, has_graph=has) for has in (True, False)
+    )
+    mapping, members = graph.ensemble.mapping, graph.ensemble.members
+    views = views or _found_views(mapping, wafers, columns)
+
+    # Each member labels a sample of the unmeasured wafers, blind to its fold, as its trees must be.
+    sample, left_out = (
+        unmeasured[evenly(len(unmeasured), _SAMPLE)],
+        [np.flatnonzero(folds == n) for n in range(len(members))],
+    )
+    inputs, values = graph.processes.inputs, y[np.concatenate([measured, sample])]
+    teachers = np.tile(values, (len(members), 1))
+    if len(sample):
+        inputs += graph.graph.inputs(sample)
+        teachers[:, len(measured) :] = [*graph.processes.means_without(inputs[len(measured) :], left_out)]
+    by_input = [
+        np.flatnonzero(np.isin(mapping.sources, np.flatnonzero(np.isin(mapping.features, view))))
+        for view in views
+    ]
+    trees = []
+    for member, teacher, fold in zip(members, teachers, left_out, strict=True):
+        seen = np.delete(np.arange(len(values)), fold)
+        trees.append(
+            ViewTrees.fit(
+                member, inputs[seen], values[seen], teacher[seen], by_input, rounds=rounds, seed=seed
+            )
+        )
+
+    some = evenly(len(values), 2 * _SAMPLE)
+    slopes = drivers.fit_slopes(graph.ensemble, inputs[some], teachers.mean(axis=0)[some])
+    model = Model(graph.ensemble, baseline.ensemble, trees, views, np.array(settings.blend_prior), slopes)
+    held_out = Posterior(model, graph, baseline, y).predict(measured)
+    weights = blend_weights(held_out.parts - y[measured, None], held_out.std, settings)
+    return Posterior(replace(model, weights=weights), graph, baseline, y)
+
+
+def _found_views(mapping: FeatureMap, wafers: Wafers, columns: Columns) -> list[Ints]:
+    """Among the kept features."""
+    sample, features = wafers[evenly(len(wafers), 1000)], mapping.features
+    scores = mapping.scores.select(features).transform(sample.X[:, features], sample.regime)
+    return [np.sort(features[view]) for view in find_views(scores, columns.sensor[features].tolist())]
