@@ -11,7 +11,7 @@ _RIDGE = 1.0  # of a kernel with a variance near 1
 
 
 def fit_slopes(ensemble: Ensemble, inputs: Inputs, estimates: Floats) -> Singles:
-    """Ridge regression of the standardised `estimates` on each layer of each feature, weighted by its relevance."""
+    """Ridge regression of the `estimates` on each layer of each input, weighted by its relevance."""
     values = ensemble.members[0].levels.standardise(estimates - inputs.lift, inputs.labels["regime"])
     weights: Singles = np.zeros(inputs.layers.shape[2:], np.float32)
     for member in ensemble.members:

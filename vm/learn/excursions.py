@@ -44,7 +44,7 @@ class Excursions:
         features = np.flatnonzero(is_eligible[mapping.features])
         z = readings.z[:, features]
         around = _around(mapping, readings, z)
-        heaviness = np.maximum(((np.abs(z) > _TAIL).sum(axis=0) + 1) / len(z) / _LIGHT_TAILS, 1)
+        heaviness = np.maximum(((np.abs(z) > _TAIL).sum(axis=0) + 2) / len(z) / _LIGHT_TAILS, 1)
         # No wafer that may be found far out has a say, so none is estimated from its own measurement.
         is_far = (_is_far(z, around, far) & (heaviness < _HEAVIEST)).any(axis=1)
         rows = np.flatnonzero(~np.isnan(y) & ~is_far)
@@ -81,8 +81,8 @@ class Excursions:
         """
         settings, z, is_watched = mapping.settings, readings.z[:, self.features], self.heaviness < _HEAVIEST
         around = _around(mapping, readings, z)
-        is_far = _is_far(z, around, settings.far) & is_watched
-        rows = np.flatnonzero(is_far.any(axis=1))
+        is_far = _is_far(z, around, settings.far)
+        rows = np.flatnonzero((is_far & is_watched).any(axis=1))
         # A glitch in another sensor must not ride along.
         trusted = np.where(is_watched, z[rows], z[rows].clip(-settings.far, settings.far))
         moves = np.nan_to_num(trusted - around[rows]).astype(float)
@@ -94,7 +94,7 @@ class Excursions:
         size = np.abs(parts.sum(axis=1))
         # On real data a line seldom holds for a sensor whose tails are heavy anyway, or very far out.
         caution = (self.heaviness * np.maximum(np.abs(moves) / _REMOTE, 1)) ** 2
-        needed = settings.significance * np.where(is_far[rows], caution, np.inf).min(axis=1, initial=np.inf)
+        needed = settings.significance * (caution * is_far[rows]).sum(axis=1) / is_far[rows].sum(axis=1)
         is_real = (size / needed > error) & (np.abs((parts * is_far[rows]).sum(axis=1)) > 1)
 
         lifts, errors = np.zeros(z.shape), np.zeros(len(z))

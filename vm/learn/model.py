@@ -145,7 +145,7 @@ class Posterior:
     def _unmeasured(self, graphs: list[Graph], rows: Ints) -> Prediction:
         inputs = [graph.inputs(rows) for graph in graphs]
         moments = [part.processes.predict(given) for part, given in zip(self._parts, inputs, strict=True)]
-        return self._blended(inputs[0], *moments, shares=np.array(1 / len(self.model.trees)))
+        return self._blended(inputs[0], moments, shares=np.array(1 / len(self.model.trees)))
 
     def _all_held_out(self) -> Prediction:
         if self._held_out is None:
@@ -155,12 +155,12 @@ class Posterior:
                 part.processes.held_out(groups[np.argsort(np.argsort(self._measured))])
                 for part in self._parts
             ]
-            self._held_out = self._blended(graph.processes.inputs, *moments, shares=graph.shares())
+            self._held_out = self._blended(graph.processes.inputs, moments, shares=graph.shares())
         return self._held_out
 
-    def _blended(self, inputs: Inputs, on_graph: Floats, labeled_only: Floats, shares: Floats) -> Prediction:
-        """From each member's means and variances, and its share of the say in each wafer."""
-        model, (means, variances) = self.model, on_graph
+    def _blended(self, inputs: Inputs, moments: list[Floats], shares: Floats) -> Prediction:
+        """From each ensemble's members' means and variances, and their shares in each wafer."""
+        model, ((means, variances), labeled_only) = self.model, moments
         members = zip(model.trees, model.graph.members, means, strict=True)
         trees = [trees.predict(member, inputs, mean) for trees, member, mean in members]
         parts, is_extrapolated = (

@@ -33,7 +33,8 @@ class Settings:
     variance_width: float = 2.0
     noise_width: float = 1.5
     layer_width: float = 1.4  # of the relevance of a layer, and of a kind of layer
-    feature_width: float = 0.7  # of that of a feature, and of how the linear kernel's differs
+    feature_width: float = 0.7  # of that of a feature
+    linear_width: float = 1.0  # of how the linear kernel's relevance and length differ from the other's
     cell_width: float = 0.4  # of that of one feature in one layer
     tail_width: float = 2.0  # of how far outlying readings are taken at face value
     skew_width: float = 0.3
