@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from vm.learn.training import fit_model
+from vm.learn.model import fit_model
 from vm.learn.wafers import Columns, Wafers
 
 pytestmark = pytest.mark.xdist_group("excursions")

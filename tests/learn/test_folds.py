@@ -31,3 +31,8 @@ def test_one_long_stretch_is_cut_into_folds_whatever_the_order_of_rows():
 def test_a_group_leaves_its_tool_another_measurement():
     wafers = Wafers.of(WAFERS.X, RUN, tool=RUN >= 2400)
     assert len(np.unique(find_groups(wafers, RUN % 100 < 5)[-5:])) == 2
+
+
+def test_regular_bursts_are_held_out_whole():
+    groups = find_groups(WAFERS, RUN % 20 < 4).reshape(-1, 4)
+    assert (groups == groups[:, :1]).all()

@@ -5,7 +5,7 @@ import pytest
 
 from vm.learn import saving
 from vm.learn.gp import posterior as solver
-from vm.learn.training import fit_model
+from vm.learn.model import fit_model
 from vm.learn.wafers import Columns, Wafers
 
 RUN = np.arange(600)

@@ -10,6 +10,7 @@ from vm.learn.calibration import Calibration
 from vm.learn.model import Prediction
 from vm.schemas.results import NO_MAP
 
+_PRIOR_WORTH = 3  # errors, for the belief that first estimates err no more than held-out ones
 _RECENT = 300  # errors; a schedule forgets older ones, so that its intervals follow drift
 
 
@@ -18,7 +19,10 @@ def calibrate(held_out: Floats, first: Floats, regime: Ints) -> Calibration:
     # A first estimate's error is the truest there is, unless it stems from a much younger model.
     is_first = ~np.isnan(first) & (np.arange(len(first)) >= len(first) / 2)
     recent = slice(-_RECENT if is_first.any() else None, None)
-    return Calibration.fit(np.where(is_first, first, held_out)[recent], regime[recent])
+    # Looking ahead is harder than hindsight, so the held-out errors are scaled up to match.
+    prior = _PRIOR_WORTH * np.abs(held_out).mean() + 1e-12
+    ratio = (np.abs(first[is_first]).sum() + prior) / (np.abs(held_out[is_first]).sum() + prior)
+    return Calibration.fit(np.where(is_first, first, max(ratio, 1) * held_out)[recent], regime[recent])
 
 
 def with_intervals(
@@ -45,6 +49,6 @@ def with_intervals(
         # No wafer can cross a spec limit that lies at or beyond a physical one.
         lower = np.where(spec.lower > limits.lower, spec.lower, -np.inf)
         upper = np.where(spec.upper < limits.upper, spec.upper, np.inf)
-        risk[spec.is_set] = calibration.risk(estimate, std, regime, lower, upper)[spec.is_set]  # type: ignore[arg-type]
+        risk[spec.is_set] = calibration.risk(estimate, std, regime, lower, upper)[spec.is_set]
     bounded = {name: column.clip(limits.lower, limits.upper) for name, column in values.items()}
     return pd.DataFrame(bounded | {"spread": std, "out_of_spec": risk} | NO_MAP)

@@ -48,7 +48,7 @@ class MapModel:
     @without_library_threads
     def fit(cls, posterior: Posterior, runs: pd.DataFrame, maps: pd.DataFrame, y: Floats) -> Self:
         rows, graph = maps.index.to_numpy(), posterior.model.graph
-        inputs, regimes = posterior._graph.inputs(rows), regimes_of(runs.iloc[rows])
+        inputs, regimes = posterior.inputs(rows), regimes_of(runs.iloc[rows])
         basis, mapping = SpatialBasis.fit(maps, y[rows], regimes), graph.mapping
         relevance, kernels = np.ones(inputs.layers.shape[3]), graph.kernels
         variances = dict.fromkeys(kernels, mapping.settings.context_variance)
@@ -66,7 +66,7 @@ class MapModel:
         """The means and stds at the ascending `rows`, given the `values` at `known`, which are held out."""
         moments, places = np.empty((2, len(rows), len(self.processes))), np.searchsorted(rows, known)
         if self.processes:
-            inputs, kernels = posterior._graph.inputs(rows), posterior.model.graph.kernels
+            inputs, kernels = posterior.inputs(rows), posterior.model.graph.kernels
             groups = find_groups(wafers, np.isin(np.arange(len(wafers)), known))
             is_new = ~np.isin(rows, known)
             for number, process in enumerate(self.processes):

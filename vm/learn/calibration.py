@@ -44,7 +44,9 @@ class Calibration:
         """The root mean square error to expect."""
         return np.asarray(np.sqrt(np.mean(self.sizes**2)) * self._unit(std, regime))
 
-    def risk(self, estimate: Floats, std: Floats, regime: Ints, lower: float, upper: float) -> Floats:
+    def risk(
+        self, estimate: Floats, std: Floats, regime: Ints, lower: Floats | float, upper: Floats | float
+    ) -> Floats:
         """The share of past errors, taken with either sign, that would carry each wafer past a limit."""
         errors, unit = np.concatenate([-self.sizes[::-1], self.sizes]), self._unit(std, regime)
         below = np.searchsorted(errors, (lower - estimate) / unit)

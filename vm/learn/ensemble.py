@@ -68,6 +68,10 @@ def fit_ensemble(
     targets = np.full((len(training), len(y)), np.nan)
     for target, rows in zip(targets, (measured[places] for places in training), strict=True):
         target[rows] = Levels.fit(y[rows], wafers.regime[rows]).standardise(y[rows], wafers.regime[rows])
+    # Few wafers say little of a sensor's range, so without the others a line is followed less readily.
+    settings = (
+        settings if has_graph else replace(settings, linear_variance=settings.labeled_only_linear_variance)
+    )
     learned_from = wafers if has_graph else wafers[seen]
     mapping, relevance = FeatureMap.fit(
         learned_from, columns, targets[:, seen], settings, has_graph=has_graph

@@ -16,8 +16,7 @@ from vm.learn.arrays import Floats, Ints
 from vm.learn.calibration import Calibration
 from vm.learn.cotraining.pseudolabels import validate_wafers
 from vm.learn.labels import as_numbers, as_text, text_columns
-from vm.learn.model import FEWEST_MEASUREMENTS, PARTS, Prediction
-from vm.learn.training import fit_model
+from vm.learn.model import FEWEST_MEASUREMENTS, PARTS, Prediction, fit_model
 from vm.learn.views import Views, resolve_views
 from vm.learn.wafers import Columns, Wafers, code
 

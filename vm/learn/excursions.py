@@ -14,7 +14,7 @@ from vm.learn.gp.likelihood import fit_process
 from vm.learn.gp.process import Process, inverse_factor
 from vm.learn.wafers import Columns
 
-_FEWEST_MEASURED = 8
+_FEWEST_MEASURED, _FEWEST_IN_REGIME = 8, 50
 _TAIL, _LIGHT_TAILS = 3.0, 0.01  # a z-score, and the share beyond it that chance and a few excursions explain
 _HEAVIEST = 4.0  # times that share; a sensor with more sets off no excursion
 _REMOTE = 10.0  # a z-score
@@ -35,6 +35,7 @@ class Excursions:
     prior: Floats  # their variance before the measurements
     learned: Floats  # the part of their covariance that the measurements removed
     levels: Levels
+    regimes: Ints  # those with enough wafers to tell what is far out
 
     @classmethod
     def fit(cls, mapping: FeatureMap, readings: Readings, y: Floats, columns: Columns) -> Self | None:
@@ -65,13 +66,10 @@ class Excursions:
         prior = process.hyper.variances[0, 0] * process.hyper.linear
         whitened = root @ (layers * prior * shares).sum(axis=1)
         slopes = (root @ process.latent(y[rows], inputs)) @ whitened
+        regimes, counts = np.unique(readings.wafers.regime, return_counts=True)
+        prior, learned = (prior * shares**2).sum(axis=0), whitened.T @ whitened
         return cls(
-            features,
-            heaviness,
-            slopes,
-            (prior * shares**2).sum(axis=0),
-            whitened.T @ whitened,
-            process.levels,
+            features, heaviness, slopes, prior, learned, process.levels, regimes[counts >= _FEWEST_IN_REGIME]
         )
 
     def lifts(self, mapping: FeatureMap, readings: Readings) -> tuple[Floats, Floats]:
@@ -95,7 +93,9 @@ class Excursions:
         # On real data a line seldom holds for a sensor whose tails are heavy anyway, or very far out.
         caution = (self.heaviness * np.maximum(np.abs(moves) / _REMOTE, 1)) ** 2
         needed = settings.significance * (caution * is_far[rows]).sum(axis=1) / is_far[rows].sum(axis=1)
-        is_real = (size / needed > error) & (np.abs((parts * is_far[rows]).sum(axis=1)) > 1)
+        is_real = (size / needed > error) & (unshrink < 2)  # else the prior says more than the measurements
+        is_real &= np.isin(readings.wafers.regime[rows], self.regimes)
+        is_real &= np.abs((parts * is_far[rows]).sum(axis=1)) > 1
 
         lifts, errors = np.zeros(z.shape), np.zeros(len(z))
         scale = self.levels.scale(readings.wafers.regime[rows]) * is_real

@@ -14,6 +14,7 @@ __all__ = ["find_folds", "find_groups"]
 
 _FEWEST_GROUPS = 5  # a longer stretch of measurements than one part in this many is cut
 _LINKS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # runs; measurements this close may form a group
+_FLATTERY = 1.5  # how much worse it is to be too close than too far
 _SHARES = np.linspace(0.05, 0.95, 19)
 
 
@@ -33,7 +34,8 @@ def find_groups(wafers: Wafers, is_measured: Mask) -> Ints:
     def mismatch(groups: Ints) -> float:
         before, beyond = np.searchsorted(groups, groups), np.searchsorted(groups, groups, "right")
         got = np.minimum(measured - bounded[before], bounded[beyond + 1] - measured).clip(max=len(wafers))
-        return float(np.abs(_log_quantiles(got) - _log_quantiles(wanted)).mean())
+        excess = _log_quantiles(got) - _log_quantiles(wanted)
+        return float(np.maximum(excess, -_FLATTERY * excess).mean())
 
     links = _LINKS if len(wanted) and chain.typical_gap() else _LINKS[:1]
     candidates = [

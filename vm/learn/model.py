@@ -1,177 +1,82 @@
-"""The whole model: an ensemble on the graph, co-trained trees, a labeled-only ensemble, and their blend."""
+"""The whole model: an ensemble on the graph, a labeled-only one, co-trained trees, and their blend."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from vm.learn import drivers
-from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles
+from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.blend import blend_weights
 from vm.learn.cotraining.trees import ViewTrees
-from vm.learn.ensemble import Ensemble, EnsemblePosterior
-from vm.learn.features.chain import Chain
-from vm.learn.features.inputs import Inputs
-from vm.learn.features.wear import is_reset
-from vm.learn.folds import find_groups
-from vm.learn.graph import Graph
+from vm.learn.ensemble import fit_ensemble
+from vm.learn.features.inputs import FeatureMap
+from vm.learn.folds import find_folds
+from vm.learn.posterior import PARTS, Model, Posterior, Prediction
 from vm.learn.settings import Settings
 from vm.learn.threads import without_library_threads
-from vm.learn.wafers import Wafers
+from vm.learn.views import find_views
+from vm.learn.wafers import Columns, Wafers
+
+__all__ = ["FEWEST_MEASUREMENTS", "PARTS", "Model", "Posterior", "Prediction", "fit_model"]
 
 FEWEST_MEASUREMENTS = 8
-PARTS = ("graph", "co-training", "baseline")
+_SAMPLE = 300  # unmeasured wafers that may get a pseudo-label
 
 
-@dataclass(frozen=True)
-class Prediction(Rows):
-    """A measured wafer's is made without its own measurement, or that of any wafer in its group."""
+@without_library_threads
+def fit_model(
+    wafers: Wafers,
+    y: Floats,
+    columns: Columns,
+    views: list[Ints] | None = None,
+    *,
+    rounds: int = 1,
+    seed: int = 0,
+    settings: Settings | None = None,
+) -> Posterior:
+    """Learn from `y`, which is NaN where unmeasured. The result's `model` is what is worth saving."""
+    settings = settings or Settings()
+    measured, unmeasured = np.flatnonzero(~np.isnan(y)), np.flatnonzero(np.isnan(y))
+    folds = find_folds(wafers, ~np.isnan(y), settings.folds)
+    graph, baseline = (
+        fit_ensemble(wafers, y, columns, folds, settings, has_graph=has) for has in (True, False)
+    )
+    mapping, members = graph.ensemble.mapping, graph.ensemble.members
+    views = views or _found_views(mapping, wafers, columns)
 
-    estimate: Floats
-    std: Floats  # of the error, before calibration
-    parts: Floats  # (wafers, PARTS)
-    effects: Floats  # (wafers, Model.features): roughly what each adds
-    is_extrapolated: Mask
-
-    @property
-    def graph(self) -> Floats:
-        return self.parts[:, 0]
-
-    @property
-    def baseline(self) -> Floats:
-        return self.parts[:, 2]
-
-
-@dataclass(frozen=True)
-class Model:
-    """What is learned. It holds no measurement: `condition` takes whichever are known."""
-
-    graph: Ensemble
-    baseline: Ensemble
-    trees: list[ViewTrees]  # one for each member on the graph
-    views: list[Ints]
-    weights: Floats  # of PARTS
-    slopes: Singles  # for the effects
-
-    @property
-    def settings(self) -> Settings:
-        return self.graph.mapping.settings
-
-    @property
-    def features(self) -> Ints:
-        """The columns that were found relevant."""
-        return self.graph.mapping.features
-
-    @property
-    def counters(self) -> Ints:
-        """The columns that are wear counters."""
-        return self.graph.mapping.counters.columns
-
-    @property
-    def pseudo_labels(self) -> int:
-        return max(trees.pseudo_labels for trees in self.trees)
-
-    def overhauls(self, wafers: Wafers) -> dict[int, Mask]:
-        """For the column of each long-lived counter, the wafers at which it was reset."""
-        counters = self.graph.mapping.counters
-        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
-        return {int(counters.columns[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
-
-    def scores(self, wafers: Wafers) -> Floats:
-        """The normal scores of all columns, with 0 for a missing reading."""
-        return self.graph.mapping.scores.transform(wafers.X, wafers.regime)
-
-    @without_library_threads
-    def condition(self, wafers: Wafers, y: Floats) -> "Posterior":
-        """`y` is NaN where unmeasured. The wafers and measurements may have come after the fit."""
-        return Posterior(self, self.graph.condition(wafers, y), self.baseline.condition(wafers, y), y)
-
-
-class Posterior:
-    """A model given wafers and their measurements, which is kept and added to. It is not thread-safe.
-
-    A wafer's row is its place in the order of adding. A measured wafer keeps the inputs that it had when its
-    measurement was added, so after many additions a fresh `Model.condition` smooths them a little further.
-    """
-
-    def __init__(
-        self, model: Model, graph: EnsemblePosterior, baseline: EnsemblePosterior, y: Floats
-    ) -> None:
-        self.model, self._parts = model, (graph, baseline)
-        self._measured = np.flatnonzero(~np.isnan(y))
-        self._held_out: Prediction | None = None
-
-    def __len__(self) -> int:
-        return len(self._parts[0].graph.readings)
-
-    @without_library_threads
-    def add_wafers(self, wafers: Wafers) -> Ints:
-        """Join unmeasured wafers to the graph, and give their rows. Nothing is factorised."""
-        for part in self._parts:
-            part.graph = part.graph.joined(wafers)
-        return np.arange(len(self) - len(wafers), len(self))
-
-    @without_library_threads
-    def add_measurement(self, row: int, value: float) -> None:
-        """A rank-one extension. To correct or withdraw a measurement, condition afresh."""
-        if row in self._measured or not 0 <= row < len(self) or not np.isfinite(value):
-            raise ValueError(f"Row {row} must be an unmeasured wafer, and its value {value} finite")
-        for part in self._parts:
-            part.add_measurement(row, value)
-        self._measured, self._held_out = np.append(self._measured, row), None
-
-    @without_library_threads
-    def predict(self, rows: Ints) -> Prediction:
-        places = np.full(len(self), -1)
-        places[self._measured] = np.arange(len(self._measured))
-        is_measured = places[rows] >= 0
-        if is_measured.all():
-            return self._all_held_out()[places[rows]]
-        unmeasured = self._unmeasured([part.graph for part in self._parts], rows[~is_measured])
-        if not is_measured.any():
-            return unmeasured
-        both = unmeasured + self._all_held_out()[places[rows[is_measured]]]
-        return both[np.argsort(np.argsort(is_measured, kind="stable"))]
-
-    @without_library_threads
-    def predict_new(self, wafers: Wafers) -> Prediction:
-        """For wafers that join the graph for this call only."""
-        graphs = [part.graph.joined(wafers) for part in self._parts]
-        return self._unmeasured(graphs, len(self) + np.arange(len(wafers)))
-
-    @without_library_threads
-    def correlation(self, rows: Ints) -> Floats:
-        """Among the errors of a few unmeasured wafers."""
-        return self._parts[0].processes.correlation(self._parts[0].graph.inputs(rows))
-
-    def _unmeasured(self, graphs: list[Graph], rows: Ints) -> Prediction:
-        inputs = [graph.inputs(rows) for graph in graphs]
-        moments = [part.processes.predict(given) for part, given in zip(self._parts, inputs, strict=True)]
-        return self._blended(inputs[0], moments, shares=np.array(1 / len(self.model.trees)))
-
-    def _all_held_out(self) -> Prediction:
-        if self._held_out is None:
-            graph, wafers = self._parts[0], self._parts[0].graph.readings.wafers
-            groups = find_groups(wafers, np.isin(np.arange(len(self)), self._measured))
-            moments = [
-                part.processes.held_out(groups[np.argsort(np.argsort(self._measured))])
-                for part in self._parts
-            ]
-            self._held_out = self._blended(graph.processes.inputs, moments, shares=graph.shares())
-        return self._held_out
-
-    def _blended(self, inputs: Inputs, moments: list[Floats], shares: Floats) -> Prediction:
-        """From each ensemble's members' means and variances, and their shares in each wafer."""
-        model, ((means, variances), labeled_only) = self.model, moments
-        members = zip(model.trees, model.graph.members, means, strict=True)
-        trees = [trees.predict(member, inputs, mean) for trees, member, mean in members]
-        parts, is_extrapolated = (
-            (shares * np.array([means, trees, labeled_only[0]])).sum(axis=1).T,
-            inputs.lift != 0,
+    # Each member labels a sample of the unmeasured wafers, blind to its fold, as its trees must be.
+    sample, left_out = (
+        unmeasured[evenly(len(unmeasured), _SAMPLE)],
+        [np.flatnonzero(folds == n) for n in range(len(members))],
+    )
+    inputs, values = graph.processes.inputs, y[np.concatenate([measured, sample])]
+    teachers = np.tile(values, (len(members), 1))
+    if len(sample):
+        inputs += graph.graph.inputs(sample)
+        teachers[:, len(measured) :] = [*graph.processes.means_without(inputs[len(measured) :], left_out)]
+    by_input = [
+        np.flatnonzero(np.isin(mapping.sources, np.flatnonzero(np.isin(mapping.features, view))))
+        for view in views
+    ]
+    trees = []
+    for member, teacher, fold in zip(members, teachers, left_out, strict=True):
+        seen = np.delete(np.arange(len(values)), fold)
+        trees.append(
+            ViewTrees.fit(
+                member, inputs[seen], values[seen], teacher[seen], by_input, rounds=rounds, seed=seed
+            )
         )
-        return Prediction(
-            # Measured wafers alone seldom show what is far out, so the baseline has no say in an excursion.
-            estimate=np.where(is_extrapolated, parts[:, 0], parts @ model.weights),
-            std=np.sqrt((shares * (variances + (means - parts[:, 0]) ** 2)).sum(axis=0)),
-            parts=parts,
-            effects=drivers.effects(model.graph, model.slopes, inputs),
-            is_extrapolated=is_extrapolated,
-        )
+
+    some = evenly(len(values), 2 * _SAMPLE)
+    slopes = drivers.fit_slopes(graph.ensemble, inputs[some], teachers.mean(axis=0)[some])
+    model = Model(graph.ensemble, baseline.ensemble, trees, views, np.array(settings.blend_prior), slopes)
+    held_out = Posterior(model, graph, baseline, y).predict(measured)
+    weights = blend_weights(held_out.parts - y[measured, None], held_out.std, settings)
+    return Posterior(replace(model, weights=weights), graph, baseline, y)
+
+
+def _found_views(mapping: FeatureMap, wafers: Wafers, columns: Columns) -> list[Ints]:
+    """Among the kept features."""
+    sample, features = wafers[evenly(len(wafers), 1000)], mapping.features
+    scores = mapping.scores.select(features).transform(sample.X[:, features], sample.regime)
+    return [np.sort(features[view]) for view in find_views(scores, columns.sensor[features].tolist())]

@@ -9,7 +9,7 @@ class Settings:
 
     # The graph.
     smoothing: tuple[float, ...] = (1.5, 6.0, 60.0)  # the reach of process-order edges, in both directions
-    memory: tuple[float, ...] = (4.0,)  # and of those that look back only
+    memory: tuple[float, ...] = (1.0, 4.0, 16.0)  # and of those that look back only
     lags: tuple[int, ...] = (1, 4, 8, 16, 32)  # each is the last run of a window that is averaged
     neighbours: int = 10  # similarity edges from each wafer
 
@@ -23,6 +23,7 @@ class Settings:
     context_variance: float = 0.012  # of each kernel on time, wear, lot and the like
     step_variance: float = 0.04  # of each kernel that allows a step, as at maintenance
     linear_variance: float = 0.3
+    labeled_only_linear_variance: float = 0.06
     nonlinear_variance: float = 0.3
     regime_share: float = 0.15  # of those two, how much more is peculiar to a regime
     noise_variance: float = 0.1

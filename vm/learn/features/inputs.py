@@ -15,7 +15,7 @@ from vm.learn.wafers import Columns, Wafers, combine, members
 
 OWN_RUN, SMOOTHED, LAGGED = range(3)  # the kinds of layer
 _SAMPLE = 500  # wafers that stand for all, in relevance, components and similarity edges
-_FADED = 10.0  # reaches, beyond which an edge weighs nothing
+_FADED = 16.0  # reaches, beyond which an edge's weight is lost in rounding
 
 
 @dataclass(frozen=True)

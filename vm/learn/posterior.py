@@ -1,0 +1,196 @@
+"""A fitted model, and what it says once it is given wafers and measurements."""
+
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from vm.learn import drivers
+from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles
+from vm.learn.cotraining.trees import ViewTrees
+from vm.learn.ensemble import Ensemble, EnsemblePosterior
+from vm.learn.features.chain import Chain
+from vm.learn.features.inputs import Inputs
+from vm.learn.features.wear import is_reset
+from vm.learn.folds import find_groups
+from vm.learn.settings import Settings
+from vm.learn.threads import without_library_threads
+from vm.learn.wafers import Wafers
+
+PARTS = ("graph", "co-training", "baseline")
+
+
+@dataclass(frozen=True)
+class Prediction(Rows):
+    """A measured wafer's is made without its own measurement, or that of any wafer in its group."""
+
+    estimate: Floats
+    std: Floats  # of the error, before calibration
+    parts: Floats  # (wafers, PARTS)
+    effects: Floats  # (wafers, Model.features): roughly what each adds
+    is_extrapolated: Mask
+
+    @property
+    def graph(self) -> Floats:
+        return self.parts[:, 0]
+
+    @property
+    def baseline(self) -> Floats:
+        return self.parts[:, 2]
+
+
+@dataclass(frozen=True)
+class Model:
+    """What is learned. It holds no measurement: `condition` takes whichever are known."""
+
+    graph: Ensemble
+    baseline: Ensemble
+    trees: list[ViewTrees]  # one for each member on the graph
+    views: list[Ints]
+    weights: Floats  # of PARTS
+    slopes: Singles  # for the effects
+
+    @property
+    def settings(self) -> Settings:
+        return self.graph.mapping.settings
+
+    @property
+    def features(self) -> Ints:
+        """The columns that were found relevant."""
+        return self.graph.mapping.features
+
+    @property
+    def counters(self) -> Ints:
+        """The columns that are wear counters."""
+        return self.graph.mapping.counters.columns
+
+    @property
+    def pseudo_labels(self) -> int:
+        return max(trees.pseudo_labels for trees in self.trees)
+
+    def overhauls(self, wafers: Wafers) -> dict[int, Mask]:
+        """For the column of each long-lived counter, the wafers at which it was reset."""
+        counters = self.graph.mapping.counters
+        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
+        return {int(counters.columns[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
+
+    def scores(self, wafers: Wafers) -> Floats:
+        """The normal scores of all columns, with 0 for a missing reading."""
+        return self.graph.mapping.scores.transform(wafers.X, wafers.regime)
+
+    @without_library_threads
+    def condition(self, wafers: Wafers, y: Floats) -> "Posterior":
+        """`y` is NaN where unmeasured. The wafers and measurements may have come after the fit."""
+        return Posterior(self, self.graph.condition(wafers, y), self.baseline.condition(wafers, y), y)
+
+
+class Posterior:
+    """A model given wafers and their measurements, which is kept and added to. It is not thread-safe.
+
+    A wafer's row is its place in the order of adding. A measured wafer keeps the inputs that it had when its
+    measurement was added, so after many additions a fresh `Model.condition` smooths them a little further.
+    """
+
+    def __init__(
+        self, model: Model, graph: EnsemblePosterior, baseline: EnsemblePosterior, y: Floats
+    ) -> None:
+        self.model, self._parts = model, (graph, baseline)
+        self._measured = np.flatnonzero(~np.isnan(y))
+        self._held_out: Prediction | None = None
+
+    def __len__(self) -> int:
+        return len(self._parts[0].graph.readings)
+
+    @without_library_threads
+    def add_wafers(self, wafers: Wafers) -> Ints:
+        """Join unmeasured wafers to the graph, and give their rows. Nothing is factorised."""
+        for part in self._parts:
+            part.graph = part.graph.joined(wafers)
+        return np.arange(len(self) - len(wafers), len(self))
+
+    @without_library_threads
+    def add_measurement(self, row: int, value: float) -> None:
+        """A rank-one extension. To correct or withdraw a measurement, condition afresh."""
+        if row in self._measured or not 0 <= row < len(self) or not np.isfinite(value):
+            raise ValueError(f"Row {row} must be an unmeasured wafer, and its value {value} finite")
+        for part in self._parts:
+            part.add_measurement(row, value)
+        self._measured, self._held_out = np.append(self._measured, row), None
+
+    @without_library_threads
+    def predict(self, rows: Ints) -> Prediction:
+        places = np.full(len(self), -1)
+        places[self._measured] = np.arange(len(self._measured))
+        is_measured = places[rows] >= 0
+        if is_measured.all():
+            return self._all_held_out()[places[rows]]
+        unmeasured = self._unmeasured(rows[~is_measured])
+        if not is_measured.any():
+            return unmeasured
+        both = unmeasured + self._all_held_out()[places[rows[is_measured]]]
+        return both[np.argsort(np.argsort(is_measured, kind="stable"))]
+
+    def joined(self, wafers: Wafers) -> "Posterior":
+        """A copy with more wafers. It shares the measurements, so add none to it."""
+        joined = copy(self)
+        joined._parts = (copy(self._parts[0]), copy(self._parts[1]))
+        joined.add_wafers(wafers)
+        return joined
+
+    def predict_new(self, wafers: Wafers) -> Prediction:
+        """For wafers that join the graph for this call only."""
+        return self.joined(wafers).predict(len(self) + np.arange(len(wafers)))
+
+    @property
+    def wafers(self) -> Wafers:
+        """Without their readings, and with time in typical gaps."""
+        return self._parts[0].graph.readings.wafers
+
+    def inputs(self, rows: Ints) -> Inputs:
+        """What the kernels on the graph take of these wafers."""
+        return self._parts[0].graph.inputs(rows)
+
+    def overhauls(self) -> dict[int, Mask]:
+        """For the column of each long-lived counter, the wafers at which it was reset."""
+        counters, readings = self.model.graph.mapping.counters, self._parts[0].graph.readings
+        resets = is_reset(Chain(self.wafers.time, self.wafers.tool).steps(readings.wear))
+        return {int(counters.columns[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
+
+    @without_library_threads
+    def correlation(self, rows: Ints) -> Floats:
+        """Among the errors of a few unmeasured wafers."""
+        return self._parts[0].processes.correlation(self.inputs(rows))
+
+    def _unmeasured(self, rows: Ints) -> Prediction:
+        inputs = [part.graph.inputs(rows) for part in self._parts]
+        moments = [part.processes.predict(given) for part, given in zip(self._parts, inputs, strict=True)]
+        return self._blended(inputs[0], moments, shares=np.array(1 / len(self.model.trees)))
+
+    def _all_held_out(self) -> Prediction:
+        if self._held_out is None:
+            graph = self._parts[0]
+            groups = find_groups(self.wafers, np.isin(np.arange(len(self)), self._measured))
+            moments = [
+                part.processes.held_out(groups[np.argsort(np.argsort(self._measured))])
+                for part in self._parts
+            ]
+            self._held_out = self._blended(graph.processes.inputs, moments, shares=graph.shares())
+        return self._held_out
+
+    def _blended(self, inputs: Inputs, moments: list[Floats], shares: Floats) -> Prediction:
+        """From each ensemble's members' means and variances, and their shares in each wafer."""
+        model, ((means, variances), labeled_only) = self.model, moments
+        members = zip(model.trees, model.graph.members, means, strict=True)
+        trees = [trees.predict(member, inputs, mean) for trees, member, mean in members]
+        parts, is_extrapolated = (
+            (shares * np.array([means, trees, labeled_only[0]])).sum(axis=1).T,
+            inputs.lift != 0,
+        )
+        return Prediction(
+            # Measured wafers alone seldom show what is far out, so the baseline has no say in an excursion.
+            estimate=np.where(is_extrapolated, parts[:, 0], parts @ model.weights),
+            std=np.sqrt((shares * (variances + (means - parts[:, 0]) ** 2)).sum(axis=0)),
+            parts=parts,
+            effects=drivers.effects(model.graph, model.slopes, inputs),
+            is_extrapolated=is_extrapolated,
+        )
