@@ -238,12 +238,12 @@ def _polish(
         thickness += rng.normal(0, spread, runs[name].max() + 1)[runs[name]]
     state = rng.standard_t(6, (wafers, 4)) * 0.8  # heavy tails: now and then one wafer goes astray
     if not independent:
-        state = 0.5 * state + 0.85 * np.column_stack([_drift(rng, wafers, m) for m in (60, 150, 25, 10)])
+        state = 0.5 * state + 0.85 * np.column_stack([drift(rng, wafers, m) for m in (60, 150, 25, 10)])
         cold = (1 - np.exp(-runs["idle_s"] / 7200)) * np.exp(-runs["slot"] / 1.5)
         state[:, 3] -= 1.5 * cold.to_numpy()
         wear = 11 * (runs["pad_usage"] / _PAD_LIFE) ** 1.5 + 3 * runs["dresser_usage"] / _DRESSER_LIFE
         incoming = rng.normal(0, 1.2, runs["lot"].max() + 1)[runs["lot"]]
-        unseen = 2 * _drift(rng, wafers, 120) + incoming + maintenance_step * _NOISE_NM * (runs["pad"] % 2)
+        unseen = 2 * drift(rng, wafers, 120) + incoming + maintenance_step * _NOISE_NM * (runs["pad"] % 2)
         thickness += (wear + unseen).to_numpy()
     force, speed, slurry, heat = state.T
     # Removal goes with force times speed, and more slurry helps only up to a point.
@@ -251,7 +251,7 @@ def _polish(
     return state, thickness - removed
 
 
-def _drift(rng: np.random.Generator, wafers: int, memory: int) -> _Floats:
+def drift(rng: np.random.Generator, wafers: int, memory: int) -> _Floats:
     """A wander of unit variance that forgets its past over `memory` wafers."""
     shocks = rng.normal(size=wafers)
     shocks[1:] *= np.sqrt(2 * memory - 1)

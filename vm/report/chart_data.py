@@ -48,6 +48,7 @@ def _charts(contents: Contents, target: Target) -> dict[str, Any]:
         "name": target.name,
         "decimals": decimals,
         "coverage": contents.config.model.coverage,
+        "maps": target.maps and target.maps.data,
         "contexts": [shown(context) for context in rows["context"].value_counts().index],
         "revisions": _columns(
             revisions[["number", "told_at", "estimate", "lower", "upper", "cause"]], decimals

@@ -6,6 +6,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.history.series import LIVE
+from vm.report.maps import Maps
 from vm.results.comparison import Comparison
 from vm.results.estimates import open_store, read_estimates
 from vm.results.status import Status, read_status
@@ -24,6 +25,7 @@ class Target:
     comparison: Comparison
     estimates: pd.DataFrame  # the latest of each run, in process order, with its `lot`
     revisions: pd.DataFrame  # of the newest runs: each estimate on record, `told_at` some time for a `cause`
+    maps: Maps | None = None
 
     @property
     def name(self) -> str:
@@ -47,10 +49,10 @@ def read_contents(config: Config, now: pd.Timestamp) -> Contents:
     ]
     latest = read_estimates(store).merge(lots, how="left").fillna({"lot": ""})
     revisions = _revisions(store, latest.drop_duplicates("run_id").tail(_MOST_REVISED), latest)
-    targets = [
-        Target(compared, *(rows[rows["target"] == compared.target] for rows in (latest, revisions)))
-        for compared in status.comparisons
-    ]
+    targets = []
+    for compared in status.comparisons:
+        rows, revised = (table[table["target"] == compared.target] for table in (latest, revisions))
+        targets.append(Target(compared, rows, revised, Maps.read(config, store, compared.target, rows)))
     return Contents(config, now, status, store.read(CHANGES, series=status.series.name), targets)
 
 

@@ -14,7 +14,7 @@ from vm.results.fitness import Fitness
 
 __all__ = ["render", "write_report"]
 
-_SCRIPTS = ("common.js", "plotting.js", "trend.js", "accuracy.js", "search.js", "page.js")
+_SCRIPTS = ("common.js", "plotting.js", "trend.js", "accuracy.js", "search.js", "maps.js", "page.js")
 
 
 def write_report(config: Config, path: Place) -> None:

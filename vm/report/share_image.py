@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-_STYLES = {"vm": ("#1f5fbf", "o-"), "baseline": ("#d9822b", "s--"), "xgboost": ("#777777", "^:")}
+_STYLES = {"vm": ("#1f5fbf", "o-"), "baseline": ("#d9822b", "s--"), "moving average": ("#777777", "^:")}
 
 
 def share_png(curves: dict[str, pd.DataFrame]) -> bytes:
@@ -17,7 +17,7 @@ def share_png(curves: dict[str, pd.DataFrame]) -> bytes:
     ):
         for method, (colour, line) in _STYLES.items():
             axes.plot(curve.index, curve[method], line, color=colour, label=method)
-        axes.set(xscale="log", xlabel="Share of wafers measured", ylabel="MSE on hidden wafers")
+        axes.set(xscale="log", xlabel="Share of wafers measured", ylabel="MSE of first estimates")
         if (curve > 0).all(axis=None):  # the sparsest share can be ten times worse than the rest
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))

@@ -1,6 +1,6 @@
 // Unpack the data, and draw each chart when it is first shown.
 
-const DRAW = { trend: drawTrend, pairs: drawPairs, periods: drawPeriods, biases: drawBiases };
+const DRAW = { trend: drawTrend, pairs: drawPairs, periods: drawPeriods, biases: drawBiases, profile: drawProfile };
 
 unpack().then((data) => {
   const { targets } = data;
@@ -34,6 +34,7 @@ unpack().then((data) => {
   }
   for (const details of all("details")) details.addEventListener("toggle", drawShown);
   for (const legend of all(".contexts")) listContexts(legend, targetOf(legend));
+  for (const element of all(".newest-maps")) showNewestMaps(element, targetOf(element));
   offerWaferSearch(data);
   drawShown();
 });

@@ -32,6 +32,7 @@ function waferCard(found, meanings, isOpen) {
     "Out of spec": of("measured") === null && of("out_of_spec") !== null && chance(of("out_of_spec")),
     "Why": of("reason") && make("div", {}, ...of("reason").split("; ").map(explain)),
     "Sensors behind it": of("drivers"),
+    "Map": waferMaps(target, of("number")),
     "Revisions": revisionsOf(found),
   };
   return make("details", { className: "wafer", open: isOpen },

@@ -1,0 +1,92 @@
+// Wafer maps, worked out from each wafer's scores as vm/maps/basis.py does, and the radial profile.
+
+const MAP_COLOURS = [[42, 111, 187], [236, 236, 230], [200, 110, 20]]; // low, middle, high
+
+function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+/** Each site's `value` and the `half` width of its interval; null where the wafer has no such site. */
+function estimatedSites(maps, number) {
+  const [shape, mean, factor, meanStd, ...rest] = maps.wafers[number];
+  const { offset, gain, noise, loadings } = maps.shapes[shape];
+  return offset.map((start, site) => {
+    if (start === null) return null;
+    const terms = (from) => loadings.map((loading, k) => loading[site] * (rest[from + k] ?? 0));
+    const half = factor ? factor * Math.hypot(gain[site] * meanStd, noise[site], ...terms(loadings.length)) : null;
+    return { value: terms(0).reduce((sum, term) => sum + term, start + gain[site] * mean), half };
+  });
+}
+
+/** The sites within a circle of radius 1, and their size. Without coordinates they stand in rows. */
+function siteLayout(maps) {
+  const side = Math.ceil(Math.sqrt(maps.sites.length)), middle = (side - 1) / 2;
+  const points = maps.sites.map((_, n) => (maps.x ? [maps.x[n], -maps.y[n]] : [(n % side) - middle, Math.floor(n / side) - middle]));
+  const reach = Math.max(...points.map((point) => Math.hypot(...point))) || 1;
+  const gaps = points.map(([x, y]) => Math.min(reach, ...points.map(([u, v]) => Math.hypot(u - x, v - y) || Infinity)));
+  const size = Math.min(0.48 * gaps.sort((a, b) => a - b)[Math.floor(gaps.length / 4)], reach / 6);
+  return { points: points.map((point) => point.map((place) => place / (reach + size))), size: size / (reach + size) };
+}
+
+function mapColour(share) {
+  const [from, to] = share < 0.5 ? MAP_COLOURS : MAP_COLOURS.slice(1), along = share < 0.5 ? 2 * share : 2 * share - 1;
+  return `rgb(${from.map((part, n) => Math.round(part + along * (to[n] - part)))})`;
+}
+
+/** A wafer's estimated map, and its measured one on the same scale. Null if it has no map. */
+function waferMaps(target, number) {
+  const { maps } = target;
+  if (!maps?.wafers[number]) return null;
+  const { points, size } = (maps.layout ??= siteLayout(maps));
+  const [lower, upper] = maps.shapes[maps.wafers[number][0]].limits;
+  const measured = maps.measured[number]?.map((value) => (value === null ? null : { value, half: null }));
+  const sides = Object.entries({ Estimated: estimatedSites(maps, number), Measured: measured }).filter(([, sites]) => sites);
+  const values = sides.flatMap(([, sites]) => sites.filter(Boolean).map(({ value }) => value));
+  const least = Math.min(...values), most = Math.max(...values);
+
+  function dot({ value, half }, site) {
+    const isOutside = value < (lower ?? -Infinity) || value > (upper ?? Infinity);
+    const text = withInterval(target, value, half && value - half, value + half);
+    return svg("circle", {
+      cx: points[site][0], cy: points[site][1], r: size, fill: mapColour((value - least) / (most - least || 1)),
+      stroke: isOutside ? INK : "white", "stroke-width": isOutside ? 0.03 : 0.005,
+    }, svg("title", {}, `${maps.sites[site]}: ${text}`));
+  }
+  const scale = make("i", {});
+  scale.style.background = `linear-gradient(to right, ${[0, 0.5, 1].map(mapColour)})`;
+  return make("div", { className: "map" },
+    ...sides.map(([name, sites]) => make("figure", {},
+      svg("svg", { viewBox: "-1.05 -1.05 2.1 2.1", role: "img", "aria-label": `${name} map` },
+        svg("circle", { r: 1.03, fill: "white", stroke: maps.x ? GREY : "none", "stroke-width": 0.01 }),
+        ...sites.flatMap((found, site) => (found ? [dot(found, site)] : []))),
+      make("figcaption", {}, name))),
+    make("p", {}, written(target, least), scale, written(target, most)));
+}
+
+function showNewestMaps(element, target) {
+  const runs = estimatesOf([target]).filter(({ of }) => target.maps.wafers[of("number")]);
+  for (const isMeasured of [true, false]) {
+    const run = runs.find(({ of }) => (of("number") in target.maps.measured) === isMeasured);
+    if (run) element.append(make("div", {}, make("h3", {}, run.of("key")), waferMaps(target, run.of("number"))));
+  }
+}
+
+function drawProfile(element, target) {
+  const traces = target.maps.profiles.flatMap(({ name, radius, estimate, measured }, place) => {
+    const color = COLOURS[place], rings = (values) => indices(radius).filter((ring) => values[ring] !== null);
+    const trace = (values, kind, marker) => markers(rings(values), radius, values, (ring) =>
+      hover(name, `Radius ${Number(radius[ring].toPrecision(3))}`, `${kind}: ${written(target, values[ring])}`), marker);
+    return [
+      { ...trace(estimate, "Estimated", { color, size: 3 }), mode: "lines+markers", line: { color }, name: escaped(name) },
+      { ...trace(measured, "Measured", { color, size: 8, symbol: "diamond" }), showlegend: false },
+    ];
+  });
+  return plot(element, traces, {
+    xaxis: axis("Distance from the centre"), yaxis: axis("Less the wafer's mean", { zeroline: true, zerolinecolor: GREY }),
+    showlegend: traces.length > 2, legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", itemclick: false },
+    margin: { l: 60, r: 12, t: 8, b: 28 },
+  });
+}
