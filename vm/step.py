@@ -18,6 +18,7 @@ from vm.results.status import Status, read_status
 
 if TYPE_CHECKING:  # these load the learning libraries, which reading a store does not need
     from vm.evaluation import Evaluation
+    from vm.evaluation.planning import Planning
     from vm.pipeline.jobs import Outcome
 
 __all__ = ["Step"]
@@ -79,6 +80,15 @@ class Step:
 
         names = methods.replace(",", " ").split() if isinstance(methods, str) else methods
         return evaluate(self.config, methods=names, every=span(every, "every") if every else None)
+
+    def plan(
+        self, *, target: str | None = None, tolerance: float | None = None, every: timedelta | str = "6h"
+    ) -> Planning:
+        """Compare sampling plans. The result's `plans` is a table, and `advice` says which to take."""
+        from vm.evaluation.planning import plan
+
+        targets = [target] if target else []
+        return plan(self.config, targets=targets, tolerance=tolerance, every=span(every, "every"))
 
     def report(self, path: Path | str | None = None) -> Path | str:
         """Write the HTML page, by default as report.html beside the config, and return where it is."""

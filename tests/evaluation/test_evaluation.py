@@ -72,13 +72,14 @@ def test_the_simple_rivals_by_hand():
     assert RIVALS["moving average"](case)[0] == pytest.approx((20 + 0.7 * 10) / 1.7)
 
 
-def test_the_metrics_by_hand(set_up, tmp_path):
+def test_the_metrics_by_hand(fab):
     answers = pd.DataFrame(
         {"truth": [0, 2, 100, 102.0], "vm": [1, 2, 100, 101.0], "baseline": [2, 2, 100, 102.0]}
     )
     answers = answers.assign(context=["a", "a", "b", "b"], tool="", started_at=range(4), share=0.1)
-    spec = set_up(FAB, tmp_path).specs["thickness_nm"].model_copy(update={"lower": 1.5, "upper": 101.5})
-    (row,) = scores(answers, ["vm"], spec)
+    fab.set(sensors={"context": ["recipe"]})
+    fab.set(specs={"depth": {"lower": 1.5, "by": [{"recipe": "b", "lower": 99, "upper": 101.5}]}})
+    (row,) = scores(answers, ["vm"], fab.config, "depth")
     expected = {"mse": 0.5, "mae": 0.5, "bias": 0, "r2": 0.5, "gain": 0.5, "recall": 0.5, "false_alarms": 0}
     assert {name: row[name] for name in expected} == expected
 

@@ -5,7 +5,7 @@ import logging
 
 import typer
 
-from vm.cli import evaluating, jobs, keeping, onboarding, reading, reporting, reviewing, status
+from vm.cli import evaluating, jobs, keeping, onboarding, planning, reading, reporting, reviewing, status
 from vm.cli.terminal import errors
 from vm.errors import VmError
 
@@ -18,7 +18,8 @@ app = typer.Typer(
 )
 for command in (
     *(jobs.demo, onboarding.init, onboarding.validate, jobs.run, jobs.backfill, jobs.serve),
-    *(status.status, reading.export, reading.explain, status.measure_next, evaluating.evaluate),
+    *(status.status, reading.export, reading.explain, planning.measure_next),
+    *(evaluating.evaluate, planning.plan),
     *(reporting.report, reviewing.quarantine, reviewing.exclude, reviewing.release, reviewing.withdraw),
     *(keeping.check, keeping.prune),
 ):

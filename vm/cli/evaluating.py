@@ -62,7 +62,9 @@ def evaluate(
             _print_protocol(rows, evaluation.ABLATION)
         if spots := found.blind_spots[target]:
             terminal.print(f"{sentences.not_covered(spots)}\n", style="yellow")
-        terminal.print(f"{target}: MSE by share of wafers measured, in hindsight", style="bold")
+        terminal.print(
+            f"{target}: MSE of first estimates by share measured; `vm plan` has more", style="bold"
+        )
         curve = found.curve(target)
         print_table(
             ["Share", *curve], [(f"{s:.1%}", *(f"{v:.4g}" for v in mse)) for s, *mse in curve.itertuples()]

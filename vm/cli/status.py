@@ -1,4 +1,4 @@
-"""The commands that say how a process step stands, and what to measure."""
+"""The command that says how a process step stands."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vm.cli.terminal import ConfigPath, console, print_table
+from vm.cli.terminal import console, print_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,28 +57,6 @@ def status(
         _print_overview(overview.worst_first(rows))
     else:
         _print_status(found)
-
-
-def measure_next(
-    config: ConfigPath,
-    budget: Annotated[int | None, typer.Option("--budget", "-n", min=1, help="How many wafers.")] = None,
-    out: Annotated[str | None, typer.Option(help="Also write them to a .parquet or .csv file.")] = None,
-) -> None:
-    """List the wafers that are most worth measuring."""
-    from vm.config import load_config
-    from vm.pipeline.export import with_user_columns, write_table
-    from vm.results import status
-    from vm.results.estimates import open_store
-
-    job = load_config(config)
-    picks = status.measure_next(job, open_store(job), budget)
-    _print_picks(picks)
-    if budget and len(picks) < budget:
-        console().print(
-            f"The last run ranked {len(picks)} wafers. It ranks up to schedule.measure_next, or 20."
-        )
-    if out:
-        write_table(with_user_columns(job, picks, ["rank", "target", "processed_at", "why"]), out, job)
 
 
 def _print_overview(rows: list[Row]) -> None:
@@ -136,7 +114,7 @@ def _print_status(found: Status) -> None:
         out.print(f"  {alert.kind}: {alert.message}", style="yellow" if alert.is_condition else None)
     if len(found.picks):
         out.print("Measure next", style="bold")
-        _print_picks(found.picks)
+        print_picks(found.picks)
 
 
 def _print_capability(regimes: pd.DataFrame) -> None:
@@ -153,7 +131,7 @@ def _print_capability(regimes: pd.DataFrame) -> None:
     print_table(["Target", "Regime", "Cpk (90% interval)", "Cp", "Measured"], rows)
 
 
-def _print_picks(picks: pd.DataFrame) -> None:
+def print_picks(picks: pd.DataFrame) -> None:
     from vm.schemas.names import shown
 
     rows = [

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from vm.config import Limits
+from vm.config import Config
+from vm.history.limits import spec_limits
 from vm.learn.classic import CLASSIFIERS
 from vm.results.evidence import gain
 from vm.schemas.names import shown
@@ -16,11 +17,14 @@ COLUMNS = [
 ]
 
 
-def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -> Iterator[dict[str, object]]:
+def scores(
+    answers: pd.DataFrame, methods: Sequence[str], config: Config, target: str
+) -> Iterator[dict[str, object]]:
     """For each method, overall and then for each tool if there are several."""
     answers = answers.sort_values("started_at")
     tools = {shown(tool): rows for tool, rows in answers.groupby("tool")}
     for tool, rows in [("all", answers), *(tools.items() if len(tools) > 1 else ())]:
+        spec = spec_limits(config, target, rows)
         for method in methods:
             row: dict[str, object] = {
                 "method": method,
@@ -30,10 +34,10 @@ def scores(answers: pd.DataFrame, methods: Sequence[str], spec: Limits | None) -
             }
             if method not in CLASSIFIERS:
                 row |= _errors(rows, method)
-            if spec:
+            if spec.is_set.any():
                 is_bad = spec.excludes(rows["truth"])
                 alarms = rows[method] == 1 if method in CLASSIFIERS else spec.excludes(rows[method])
-                row |= {"recall": alarms[is_bad].mean(), "false_alarms": alarms[~is_bad].mean()}
+                row |= {"recall": alarms[is_bad].mean(), "false_alarms": alarms[spec.is_set & ~is_bad].mean()}
             yield row
 
 

@@ -26,20 +26,13 @@ class Fold:
     scored: Ints
 
 
-def hindsight(known: Known, window: Window, truth: pd.DataFrame, *, kept: float = 1.0) -> Iterator[Fold]:
-    """Hide a fifth of the measurements at a time, in the groups that the model itself holds out together.
-
-    Of the other groups, the share `kept` stays measured.
-    """
-    rows, rng = truth["row"].to_numpy(), np.random.default_rng(0)
-    groups = find_groups(as_wafers(window, []), np.isin(window.runs.index, rows))
-    for fold in np.unique(groups % FOLDS):
-        is_scored = groups % FOLDS == fold
-        # Drawn afresh for each fold, but alike for every `kept`, so that a larger share holds the smaller.
-        is_visible = ~is_scored & (rng.random(groups.max() + 1) < kept)[groups]
-        yield Fold(
-            known, _without(window, np.setdiff1d(window.runs.index, rows[is_visible])), rows[is_scored]
-        )
+def hindsight(known: Known, window: Window, truth: pd.DataFrame) -> Iterator[Fold]:
+    """Hide a fifth of the measurements at a time, in the groups that the model itself holds out together."""
+    rows = truth["row"].to_numpy()
+    folds = find_groups(as_wafers(window, []), np.isin(window.runs.index, rows)) % FOLDS
+    for fold in np.unique(folds):
+        hidden = np.setdiff1d(window.runs.index, rows[folds != fold])
+        yield Fold(known, _without(window, hidden), rows[folds == fold])
 
 
 def forward_cutoffs(window: Window, truth: pd.DataFrame, every: timedelta | None) -> pd.Series:

@@ -10,27 +10,23 @@ import pandas as pd
 from vm.config import Config
 from vm.errors import VmError
 from vm.estimate.fitting import as_wafers, configured_views, informative_columns, sensors_of
-from vm.estimate.screening import screen, usable_values
+from vm.estimate.screening import usable_values
 from vm.evaluation import protocols
 from vm.evaluation.metrics import COLUMNS, scores
 from vm.evaluation.rivals import RIVALS, Case
+from vm.evaluation.subject import Subject
 from vm.evaluation.trial import CO_TRAINING, Trial
-from vm.history.known import History, Known
 from vm.history.sampling import BlindSpot, blind_spots
-from vm.history.window import Window, latest_window
+from vm.history.window import Window
 from vm.learn.classic import CLASSIFIERS, REGRESSORS, Diagnosis, diagnose
 from vm.learn.features.scores import Scores
 from vm.learn.model import FEWEST_MEASUREMENTS
 from vm.learn.views import find_views
 from vm.pipeline.cutoff import Progress
-from vm.pipeline.jobs import ingest
-from vm.pipeline.moments import moment
-from vm.store import Store
 
 ABLATION = ("baseline", "graph only", CO_TRAINING, "vm")
 _PRODUCT = ("vm", "baseline", "graph only")
-_THINNED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)
-_FEWEST_VISIBLE = 1.5 * FEWEST_MEASUREMENTS
+_THINNED = ["vm", "baseline", "moving average"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,10 +47,9 @@ class Evaluation:
         return "\n".join([f"<Evaluation with {len(self.scores):,} rows of `scores`", *lines]) + ">"
 
     def curve(self, target: str) -> pd.DataFrame:
-        """The hindsight MSE by share measured, a column per method."""
-        rows = self.scores.query("target == @target and tool == 'all' and protocol != 'forward'")
-        rows = rows[rows["method"].isin(["vm", "baseline", "xgboost"])]
-        return rows.pivot_table(index="share", columns="method", values="mse")[["vm", "baseline", "xgboost"]]
+        """The MSE of first estimates by share measured, a column per method."""
+        rows = self.scores.query("target == @target and tool == 'all' and protocol == 'thinned'")
+        return rows.pivot_table(index="share", columns="method", values="mse").reindex(columns=_THINNED)
 
 
 def evaluate(
@@ -66,20 +61,15 @@ def evaluate(
 ) -> Evaluation:
     """Score the newest window of runs. `methods` names challengers, or is `["all"]`. Nothing is stored."""
     challengers = _challengers(config, methods)
-    store = Store(config.store)
-    ingest(config, store, progress=progress)
-    history = History(config, store)
-    known = history.at(moment("now", config), has_all_files=True)
-    if known.runs.empty:
-        raise VmError("There is no run to evaluate. `vm validate` shows what the files hold.")
-    window = latest_window(history, known)
+    subject = Subject.load(config, progress)
+    window = subject.window
 
     rows, diagnoses, skipped, spots = [], {}, {}, {}
     for target in config.metrology.all_targets:
-        truth = screen(window, target).query("reason == ''")
+        truth = subject.truth(target)
         others = [name for name in challengers if name in REGRESSORS or target in config.specs]
         trial = Trial(config, target, [CO_TRAINING, *RIVALS, *others])
-        found = list(_Study(history, known, window, truth, progress).scores(trial, every))
+        found = list(_Study(subject, truth, progress).scores(trial, every))
         if found:
             rows += found
             diagnoses[target] = _diagnose(config, window, truth)
@@ -93,38 +83,37 @@ def evaluate(
 
 @dataclass(frozen=True)
 class _Study:
-    history: History
-    known: Known
-    window: Window
+    subject: Subject
     truth: pd.DataFrame
     progress: Progress | None
 
     def scores(self, trial: Trial, every: timedelta | None) -> Iterator[dict[str, object]]:
         if len(self.truth) <= FEWEST_MEASUREMENTS:
             return
-        folds = protocols.hindsight(self.known, self.window, self.truth)
+        subject = self.subject
+        folds = protocols.hindsight(subject.known, subject.window, self.truth)
         yield from self._score(trial, "hindsight", folds, protocols.FOLDS)
-        cutoffs = protocols.forward_cutoffs(self.window, self.truth, every)
-        yield from self._score(trial, "forward", protocols.forward(self.history, cutoffs), cutoffs.nunique())
-        lean = Trial(trial.config, trial.target, ["xgboost"])
-        for kept in _THINNED:
-            if kept * len(self.truth) * (1 - 1 / protocols.FOLDS) >= _FEWEST_VISIBLE:
-                folds = protocols.hindsight(self.known, self.window, self.truth, kept=kept)
-                yield from self._score(lean, "thinned", folds, protocols.FOLDS, f" to {kept:.0%}")
+        cutoffs = protocols.forward_cutoffs(subject.window, self.truth, every)
+        yield from self._score(
+            trial, "forward", protocols.forward(subject.history, cutoffs), cutoffs.nunique()
+        )
+        for _, answers in subject.replay(trial.target, every).of_ladder(self.progress, is_spread=False):
+            for row in scores(answers, _THINNED, trial.config, trial.target):
+                yield {"target": trial.target, "protocol": "thinned"} | row
 
     def _score(
-        self, trial: Trial, protocol: str, folds: Iterable[protocols.Fold], count: int, detail: str = ""
+        self, trial: Trial, protocol: str, folds: Iterable[protocols.Fold], count: int
     ) -> Iterator[dict[str, object]]:
         parts = []
         for done, part in enumerate(trial.answers(folds, is_in_time=protocol == "forward"), 1):
             parts += [part] if len(part) else []
             if self.progress:
-                self.progress(f"{trial.target}, {protocol}{detail}", done, count)
+                self.progress(f"{trial.target}, {protocol}", done, count)
         if parts:
             answers = pd.concat(parts).merge(
                 self.truth[["run_id", "value"]].rename(columns={"value": "truth"})
             )
-            for row in scores(answers, [*_PRODUCT, *trial.methods], trial.config.specs.get(trial.target)):
+            for row in scores(answers, [*_PRODUCT, *trial.methods], trial.config, trial.target):
                 yield {"target": trial.target, "protocol": protocol} | row
 
 

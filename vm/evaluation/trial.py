@@ -13,6 +13,7 @@ from vm.estimate.screening import usable_values
 from vm.estimate.target import Task, estimate_target
 from vm.evaluation.protocols import Fold
 from vm.evaluation.rivals import RIVALS, Case
+from vm.history.limits import spec_limits
 from vm.learn.arrays import Floats
 from vm.learn.classic import CLASSIFIERS
 from vm.learn.cotraining import CoTrainingRegressor
@@ -45,7 +46,7 @@ class Trial:
             y = usable_values(result.screened, len(fold.window.runs))
             case = Case(as_wafers(fold.window, result.fitted.columns), y, fold.scored)
             if result.fitted is not fitted:
-                fitted, predictors = result.fitted, self._learn(result.fitted, case)
+                fitted, predictors = result.fitted, self._learn(result.fitted, case, fold.window.runs)
             estimates = result.estimates
             answers = {
                 "vm": estimates["estimate"],
@@ -73,7 +74,7 @@ class Trial:
             budget=0,
         )
 
-    def _learn(self, fitted: Fitted, case: Case) -> dict[str, Predictor]:
+    def _learn(self, fitted: Fitted, case: Case, runs: pd.DataFrame) -> dict[str, Predictor]:
         names = [name for name in self.methods if name not in RIVALS]
         if not names:
             return {}
@@ -81,7 +82,7 @@ class Trial:
 
         def learn(name: str) -> Predictor:
             if name in CLASSIFIERS:
-                spec = self.config.specs[self.target]
+                spec = spec_limits(self.config, self.target, runs.iloc[data.rows])
                 labels = np.where(np.isnan(data.y), np.nan, spec.excludes(case.y[data.rows]))
                 classifier = CLASSIFIERS[name]().fit(data.X, labels)
                 return lambda wafers: classifier.predict(data.inputs(wafers))

@@ -1,0 +1,96 @@
+"""Does `vm plan` keep its promises? It sees five wafers in a row from a few places, and nothing else.
+
+python benchmarks/plans.py CONFIG [--measured 120] [--draws 3] [--first-seed 0]
+
+CONFIG is a step with one target, nearly all of whose wafers are measured. Each plan is then really carried
+out, and its first estimates are scored on the hidden wafers of 30 cut-offs after the first third.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+
+from vm.config import load_config
+from vm.evaluation.planning import table_of
+from vm.evaluation.protocols import forward
+from vm.evaluation.sampling import Plan, Sampling, is_picked
+from vm.evaluation.subject import Subject
+from vm.evaluation.trial import Trial
+from vm.history.known import History
+from vm.learn.arrays import evenly
+
+IN_A_ROW, CUTOFFS = 5, 30
+
+
+def in_bursts(subject: Subject, truth: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    order = np.argsort(subject.window.regime[truth["row"]], kind="stable")
+    bursts = order[: len(order) // IN_A_ROW * IN_A_ROW].reshape(-1, IN_A_ROW)
+    return truth.iloc[np.sort(rng.choice(bursts, count // IN_A_ROW, replace=False).ravel())]
+
+
+def by_plan(sampling: Sampling, truth: pd.DataFrame, plan: Plan, rng: np.random.Generator) -> pd.DataFrame:
+    """Wafers in a row, from any slot on, out of evenly spaced lots."""
+    lot = pd.Series(sampling.lot[truth["row"]])
+    slot, size = lot.groupby(lot).cumcount(), lot.groupby(lot).transform("size")
+    slot -= np.floor(rng.random(lot.max() + 1)[lot] * (size - plan.wafers + 1).clip(1))
+    return truth[
+        is_picked(lot.to_numpy(), 1 / plan.every, rng.random()) & slot.between(0, plan.wafers - 1).array
+    ]
+
+
+def real_rmse(subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, every: timedelta) -> float:
+    """By the function that a scheduled run calls."""
+    config = subject.history.config
+    history = History(config, subject.history.store)
+    history.measurements = history.measurements[history.measurements["run_id"].isin(measured["run_id"])]
+    hidden = truth[~truth["run_id"].isin(measured["run_id"]) & (truth["row"] >= len(subject.window.runs) / 3)]
+    cutoffs = subject.window.runs.set_index("run_id")["ready_at"][hidden["run_id"]].dt.ceil(every)
+    all_cutoffs = cutoffs.drop_duplicates().sort_values()
+    cutoffs = cutoffs[cutoffs.isin(all_cutoffs.iloc[evenly(len(all_cutoffs), CUTOFFS)])]
+    trial = Trial(config, config.metrology.targets[0], [])
+    rows = pd.concat(trial.answers(forward(history, cutoffs), is_in_time=True)).merge(
+        truth[["run_id", "value"]]
+    )
+    return float(np.sqrt(((rows["vm"] - rows["value"]) ** 2).mean()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("config")
+    parser.add_argument("--measured", type=int, default=120)
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--every", type=float, default=6, help="hours between cut-offs")
+    parser.add_argument("--plans", nargs="+", default=["5x8", "5x16", "1x2"], help="wafers x lots")
+    options = parser.parse_args()
+    subject, every = Subject.load(load_config(options.config), None), timedelta(hours=options.every)
+    (target,) = subject.history.config.metrology.all_targets
+    truth, found = subject.truth(target), []
+    for seed in range(options.first_seed, options.first_seed + options.draws):
+        rng, started = np.random.default_rng(seed), time.process_time()
+        seen = in_bursts(subject, truth, options.measured, rng)
+        replay = replace(subject, window=replace(subject.window, measurements=seen)).replay(target, every)
+        rows = table_of(replay, dict(replay.of_ladder())).assign(cpu_s=time.process_time() - started)
+        for name in options.plans:
+            wafers, lots = map(int, name.split("x"))
+            alike = rows[rows["wafers_per_lot"] == wafers]
+            row = alike.loc[(alike["every_nth_lot"] - lots).abs().idxmin()]
+            measured = by_plan(replay.sampling, truth, Plan(wafers, row["every_nth_lot"]), rng)
+            real = real_rmse(subject, truth, measured, every)
+            is_covered, is_replayed = (
+                row["rmse_low"] <= real <= row["rmse_high"],
+                row["evidence"] == "replayed",
+            )
+            figures = {"real": real, "covered": is_covered, "replayed": is_replayed}
+            found.append({"plan": name, **row[["share", "rmse", "cpu_s"]], **figures})
+            print(seed, row["plan"], f"promised {row['rmse']:.4g}, real {real:.4g}", flush=True)
+    means = pd.DataFrame(found).groupby("plan", sort=False).mean()
+    print(means.assign(ratio=means["rmse"] / means["real"]).to_string(float_format="{:.3g}".format))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""What is evaluated or planned for: all that the store and the files hold now."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+import pandas as pd
+
+from vm.config import Config
+from vm.errors import VmError
+from vm.estimate.screening import screen
+from vm.evaluation.replay import Replay
+from vm.history.known import History, Known
+from vm.history.window import Window, latest_window
+from vm.pipeline.cutoff import Progress
+from vm.pipeline.jobs import ingest
+from vm.pipeline.moments import moment
+from vm.store import Store
+
+_EVERY = timedelta(hours=6)  # as a backfill's
+
+
+@dataclass(frozen=True)
+class Subject:
+    history: History
+    known: Known
+    window: Window  # the newest
+
+    @classmethod
+    def load(cls, config: Config, progress: Progress | None) -> Self:
+        """Nothing is committed."""
+        store = Store(config.store)
+        ingest(config, store, progress=progress)
+        history = History(config, store)
+        known = history.at(moment("now", config), has_all_files=True)
+        if known.runs.empty:
+            raise VmError("There is no run to work on. `vm validate` shows what the files hold.")
+        return cls(history, known, latest_window(history, known))
+
+    def truth(self, target: str) -> pd.DataFrame:
+        """The measurements that are not set aside."""
+        return screen(self.window, target).query("reason == ''")
+
+    def replay(self, target: str, every: timedelta | None) -> Replay:
+        if every is not None and every < timedelta(minutes=1):
+            raise VmError("--every must be at least 1min.")
+        config, truth = self.history.config, self.truth(target)
+        return Replay(config, target, self.window, truth, self.known.maintenance, every or _EVERY)
