@@ -85,7 +85,12 @@ def test_the_docs_recipes_read_the_committed_rows_whatever_a_killed_job_left(ste
 
 
 def test_another_steps_config_is_refused_but_an_edited_or_renamed_one_is_not(step, command):
-    for old, new in (('"polish"', '"etch"'), ("sensors/*", "other/*"), ("thickness_nm", "depth_nm")):
+    for old, new in (
+        ('"polish"', '"etch"'),
+        ("sensors/*", "other/*"),
+        ("metrology/*", "lab/*"),
+        ("thickness_nm", "depth_nm"),
+    ):
         other = edit(step, old, new, "other.toml")
         for call in (other.run, other.estimates, other.evaluate):
             with pytest.raises(StoreError, match=r"belongs to the step 'polish'.*a store of its own"):
@@ -200,11 +205,20 @@ def test_a_prune_asks_and_what_it_deletes_stays_away(step, command, monkeypatch)
     assert command("prune", step.path, "--before", floor, "--yes")[0] == 0
     for path in step.config.store.rglob("*.parquet"):
         assert not pd.read_parquet(path).isin(list(FAB.summary["wafer"][:30])).any(axis=None), path
-    for path in step.path.parent.glob("sensors/*"):
+    for path in [*step.path.parent.glob("sensors/*"), *step.path.parent.glob("metrology/*")]:
         path.touch()
-    step.run()
+    assert step.run().intake.quarantined.empty
     pd.testing.assert_frame_equal(step.estimates(first=True), before[30:].reset_index(drop=True))
     assert len(step.estimates()) == 50
+
+
+def test_a_prune_up_to_a_future_date_shuts_out_no_later_run(step, command):
+    assert command("prune", step.path, "--before", "2099-01-01", "--yes")[0] == 0
+    FAB.summary[-1:].assign(wafer="X", processed_at=END).to_parquet(
+        step.path.with_name("sensors") / "x.parquet"
+    )
+    step.run()
+    assert step.estimates()["wafer"].tolist() == ["X"]
 
 
 def test_revisions_on_record_do_not_grow_with_the_runs_of_the_job(step):

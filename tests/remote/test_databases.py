@@ -92,6 +92,13 @@ def test_estimates_are_written_to_a_table_once_however_often(step_with, database
     assert len(execute(database, "SELECT * FROM results")) == len(line.metrology)
 
 
+def test_nothing_is_written_over_a_database_file(step_with, line, tmp_path, command):
+    append(address := f"sqlite:///{tmp_path}/fab.db", "results", line.metrology[:3])
+    step = step_with(metrology=source(address, "SELECT * FROM results"))
+    step.run()
+    assert "Choose another place" in command("report", step.path, "--out", tmp_path / "fab.db")[1]
+
+
 def test_an_outage_is_no_empty_source_and_no_password_shows(
     postgres, postgres_address, line, step_with, files_in, command
 ):

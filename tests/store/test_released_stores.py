@@ -11,6 +11,7 @@ import pytest
 from vm.config import load_config
 from vm.pipeline import checking, export, jobs
 from vm.pipeline.decisions import decide
+from vm.pipeline.pruning import prune
 from vm.schemas.results import MODELS
 from vm.store import FORMAT_VERSION, Store
 
@@ -46,6 +47,16 @@ def test_a_released_store_opens_whole_and_goes_on(version, is_archived, tmp_path
     pd.testing.assert_frame_equal(first.drop(columns="measured"), expected.drop(columns="measured"))
     assert first["measured"][expected["measured"].notna()].equals(expected["measured"].dropna())
     assert len(pd.read_parquet(config.store / "data/runs")) == len(expected) + 10
+
+
+def test_a_prune_of_format_1_deletes_only_what_is_old(tmp_path):
+    config = unpacked(1, tmp_path)
+    before = export.estimates(config)
+    prune(config, before["processed_at"][30])
+    jobs.run(config, as_of=before["known_at"].max())
+    assert export.estimates(config)["measured"].tolist() == pytest.approx(
+        before["measured"][30:].tolist(), nan_ok=True
+    )
 
 
 class Killed(BaseException):

@@ -76,8 +76,8 @@ def explain(
                 out.print(f"  Smaller revisions, which are not kept: {row.skipped:,}")
             cause = f", because {row.cause}" if row.cause else ""
             _print_estimate(f"Revised at {row.known_at:%Y-%m-%d %H:%M} UTC{cause}", row)
-        for at, what in trail.measurements.itertuples(index=False):
-            out.print(f"  Measurement, recorded {at:%Y-%m-%d %H:%M} UTC: {what}")
+        for at, what in trail.events.itertuples(index=False):
+            out.print(f"  Recorded at {at:%Y-%m-%d %H:%M} UTC: {what}")
 
 
 def _print_estimate(title: str, row: Any) -> None:

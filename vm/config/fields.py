@@ -1,6 +1,7 @@
 """Value types that the config's sections share."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -72,6 +73,12 @@ class Query:
         if file := re.fullmatch(r"(sqlite[+\w]*:///)(?!file:|\$)(.+)", database):
             database = f"{file[1]}{folder / file[2]}"
         return cls(database, text.strip().rstrip(";"))
+
+    @property
+    def file(self) -> Path | None:
+        """Of a database that is one, such as SQLite's."""
+        match = re.fullmatch(r"[+\w]+:///(?:file:)?([^?]+).*", os.path.expandvars(self.database))
+        return Path(match[1]) if match else None
 
     def __str__(self) -> str:
         table = re.search(r"(?i)\bfrom\s+\W?(\w[\w.]*)", self.text)

@@ -56,6 +56,7 @@ def take_in(
     A preview, whose store is thrown away, drops most features of very large input.
     A config that does not fit the files raises `ConfigError` before anything of theirs is staged.
     """
+    upgrade_rows(store)
     now, inbox = now.tz_convert("UTC").floor("us").as_unit("us"), Inbox(store)
     inbox.clear()
     posted = [take_in_posts(config, store, posts, now=now)] if (posts := inbox.pending()) else []
@@ -66,6 +67,7 @@ def take_in(
 
 def take_in_posts(config: Inputs, store: Store, posts: Sequence[Post], *, now: pd.Timestamp) -> Intake:
     """As `take_in`, for one or more posts, oldest first. No input file is looked at."""
+    upgrade_rows(store)
     groups = list(rounds(posts))
     # What is stored is told apart and ordered by its time, so each round has its own.
     times = pd.date_range(end=now, periods=len(groups) + 1, freq="us", unit="us")
@@ -103,7 +105,6 @@ def _take_in(ledger: Ledger, map_files: MapFiles) -> Intake:
     runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due or sensor_files.deleted else None
     readings |= {n: read_measured(ledger, *pair) for n, pair in enumerate(pairs) if pair[1].is_embedded}
 
-    upgrade_rows(ledger)
     changed, retired = revise_runs(ledger, sensor_files, *runs) if runs else [RUNS.empty()] * 2
     del runs  # it may fill much of the memory
     if ledger.has_new_settings and ledger.has_history:

@@ -71,6 +71,7 @@ class Ledger:
                 "Change it back, or point `store` at a new folder."
             )
         self.has_history = bool(self.state)
+        self.state.setdefault("next_row_id", 0)
         self.has_new_settings = self.state.get("settings") != settings
         if self.has_new_settings:
             self.state |= {"key": key, "settings": settings, "fitted": []}

@@ -7,12 +7,11 @@ from vm.ingest.faults import Diagnostics, UnfitError
 from vm.ingest.formats.readers import Dialect
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
-from vm.ingest.record.reconciling import Feed, reconcile
+from vm.ingest.record.feeds import OF_MAINTENANCE
+from vm.ingest.record.reconciling import reconcile
 from vm.ingest.record.settings import follow_settings, is_selected
 from vm.ingest.services import read_services
 from vm.schemas.inputs import MAINTENANCE
-
-_FEED = Feed(MAINTENANCE, subject=("tool",), times=("done_at",))
 
 
 def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.DataFrame:
@@ -35,7 +34,12 @@ def read_maintenance(ledger: Ledger, listing: Listing, log: Maintenance) -> pd.D
 
 def update_maintenance(ledger: Ledger, listing: Listing, log: Maintenance, entries: pd.DataFrame) -> None:
     def timeline(rows: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame({"at": rows["done_at"], "may_be_later": True, "is_late": True})
+        return rows[[]].assign(
+            at=rows["done_at"],
+            next_at=rows["done_at"].mask(rows["done_at"].notna()),
+            awaits=False,
+            is_late=True,
+        )
 
     def passes(rows: pd.DataFrame) -> pd.Series:
         return is_selected(log, lambda name: rows["tool"] if name == log.tool else None, rows.index)
@@ -43,6 +47,6 @@ def update_maintenance(ledger: Ledger, listing: Listing, log: Maintenance, entri
     if listing.read:
         entries = entries[~(entries["done_at"] < ledger.pruned_before)]
         entries = entries.assign(place=entries.groupby("source").cumcount())
-        reconcile(ledger, listing, _FEED, ledger.store.read(MAINTENANCE), entries, timeline)
+        reconcile(ledger, listing, OF_MAINTENANCE, ledger.store.read(MAINTENANCE), entries, timeline)
     if ledger.has_new_settings:
-        follow_settings(ledger, listing, MAINTENANCE, passes, identity=["tool", "done_at"])
+        follow_settings(ledger, listing, MAINTENANCE, passes, identity=OF_MAINTENANCE.identity)

@@ -1,5 +1,6 @@
 """A commented config, drafted from a look at the files and tried on them."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ def draft_config(
     places: Sequence[Path | str], out: Path, *, queries: Sequence[str] = (), encoding: str = "utf-8"
 ) -> Draft:
     """Draft the config that would be written to `out`, for files, folders, globs or addresses."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", out.as_posix()):
+        raise VmError("A config is a local file. Give --out a path, not an address.")
     folder = out.parent.resolve()
     places, asked = as_queries(places, queries)
     files = _listed(places, folder) | find_files(asked, folder / "store")

@@ -9,6 +9,9 @@ import pandas as pd
 
 from vm.config import Config
 from vm.history.series import Series
+from vm.ingest.record.feeds import OF_MAINTENANCE, OF_READINGS
+from vm.ingest.record.pruned import remember_pruned
+from vm.ingest.record.upgrade import upgrade_rows
 from vm.pipeline.moments import moment
 from vm.pipeline.updating import update
 from vm.results.estimates import open_store
@@ -21,10 +24,13 @@ from vm.store.lookup import is_in
 
 __all__ = ["prune", "would_prune"]
 
+_FEEDS = {feed.table: feed for feed in (OF_READINGS, OF_MAINTENANCE)}
+
 
 def would_prune(config: Config, before: datetime | str) -> dict[str, int]:
     """How many rows of each table `prune` would delete."""
-    return _counted(list(_doomed(open_store(config), moment(before, config))))
+    upgrade_rows(store := open_store(config))
+    return _counted(list(_doomed(store, moment(before, config))))
 
 
 def prune(config: Config, before: datetime | str) -> dict[str, int]:
@@ -35,10 +41,15 @@ def prune(config: Config, before: datetime | str) -> dict[str, int]:
     def work(store: Store) -> dict[str, int]:
         doomed = list(_doomed(store, floor))
         if counts := _counted(doomed):
+            # No further than the runs go, or a date in the future would shut out those to come.
+            newest = store.read(RUNS, columns=list(RUNS.columns))["started_at"].max()
+            reach = min(floor, newest + pd.Timedelta(microseconds=1))
             for table, series, rows in doomed:
                 store.erase(table, rows, series=series)
+                if table in _FEEDS:
+                    remember_pruned(store, _FEEDS[table], rows)
             state = store.state["ingest"]  # input files that still show those rows must not bring them back
-            state["pruned_before"] = max(floor.isoformat(), state.get("pruned_before", ""))
+            state["pruned_before"] = max(reach.isoformat(), state.get("pruned_before", ""))
             state["must_rejoin_all"] = True
             store.remove_blobs("data/tails/")
             store.commit_upon(replace(store.head, pinned=[]))

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from vm.config import Config
 from vm.errors import ConflictError, DamagedStoreError
+from vm.ingest.record.upgrade import upgrade_rows
 from vm.pipeline.checking import repair
 from vm.store import Store, writing
 from vm.store.identity import check_step
@@ -25,6 +26,7 @@ def update(config: Config, work: Callable[[Store], Result]) -> Result:
         try:
             with writing(config.store) as store:
                 check_step(store, config)
+                upgrade_rows(store)
                 return work(store)
         except DamagedStoreError:
             if is_repaired:

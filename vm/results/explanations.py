@@ -12,7 +12,7 @@ from vm.history.series import LIVE
 from vm.results.comparison import newest_models
 from vm.results.estimates import current_series, open_store, read_estimates, verdicts
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
-from vm.schemas.names import SEPARATOR
+from vm.schemas.names import SEPARATOR, shown
 from vm.schemas.results import DECISIONS, ESTIMATES, POSTED, REVISIONS
 from vm.schemas.retired import CAUSES, as_entries
 from vm.store import Store
@@ -33,7 +33,7 @@ class Trail:
     """The audit trail of one run and target."""
 
     estimates: pd.DataFrame  # oldest first; each has the number of smaller revisions `skipped` before it
-    measurements: pd.DataFrame  # oldest first: `at`, and `what` was taken in, decided or retired
+    events: pd.DataFrame  # oldest first: `at`, and `what` was taken in, decided or retired
 
 
 def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
@@ -45,11 +45,13 @@ def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
         ]
         for is_first in (False, True)
     )
-    if latest.empty and first.empty:
+    retired = store.read(RUNS.retired, columns=list(RUNS.retired.columns))
+    retired = retired[retired["key"] == SEPARATOR.join(key)]
+    if not (starts := [rows["started_at"].min() for rows in (latest, first, retired) if len(rows)]):
         raise VmError(
             f"No run has the key {list(key)}. Give one value for each of {list(config.sensors.key)}."
         )
-    since = min(rows["started_at"].min() for rows in (latest, first) if len(rows)) - pd.Timedelta(weeks=1)
+    since = min(starts) - pd.Timedelta(weeks=1)
     live = pd.concat(store.read(table, series=LIVE, since=since) for table in (REVISIONS, ESTIMATES))
     live = live[live["key"] == SEPARATOR.join(key)]
     # What the fab was told comes first. A replay stands in for it only where there is nothing else.
@@ -68,11 +70,11 @@ def wafer_trails(config: Config, key: Sequence[str]) -> list[Trail]:
     ):
         told = told.sort_values("known_at", kind="stable")
         skipped = (told["revision"].diff() - 1).clip(lower=0).fillna(0).astype(int)
-        trails.append(Trail(told.assign(skipped=skipped), _measurement_events(store, run_id, target)))
+        trails.append(Trail(told.assign(skipped=skipped), _events(store, run_id, target, retired)))
     return trails
 
 
-def _measurement_events(store: Store, run_id: str, target: str) -> pd.DataFrame:
+def _events(store: Store, run_id: str, target: str, retired_runs: pd.DataFrame) -> pd.DataFrame:
     def of_run(rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["run_id"] == run_id) & (rows["target"] == target)]
 
@@ -100,4 +102,7 @@ def _measurement_events(store: Store, run_id: str, target: str) -> pd.DataFrame:
         (row.retired_at, f"{row.what}, from {row.source}: {CAUSES[row.cause]}")
         for row in as_entries(READINGS, retired).itertuples()
     ]
+    events = [(at, f"measurement {what}") for at, what in events]
+    for row in as_entries(RUNS, retired_runs[retired_runs["run_id"] == run_id]).itertuples():
+        events.append((row.retired_at, f"{row.what}, from {shown(row.source)}: {CAUSES[row.cause]}"))
     return pd.DataFrame(events, columns=["at", "what"]).sort_values("at", kind="stable")

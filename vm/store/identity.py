@@ -49,11 +49,14 @@ def _marks(config: Config) -> dict[str, list[str]]:
         return hashlib.sha256(str(place).encode()).hexdigest()[:16]
 
     sensors, forms = config.sensors, (relative, absolute)
+    metrology, targets = config.metrology, sorted(name.casefold() for name in config.metrology.targets)
     return {
         "name": [config.name],
         "file": [form(config.file) for form in forms] if config.file else [],
         "inputs": [json.dumps([sorted(map(form, sensors.path)), sensors.only]) for form in forms],
-        "targets": [json.dumps(sorted(name.casefold() for name in config.metrology.targets))],
+        "targets": [
+            json.dumps([targets, sorted(map(form, metrology.path)), metrology.only]) for form in forms
+        ],
     }
 
 

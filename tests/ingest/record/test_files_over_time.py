@@ -65,6 +65,52 @@ def test_an_edit_is_followed_and_on_record_also_after_a_rename(fab, results):
     assert fab.results() == dict(zip(WAFERS, results["depth"], strict=True))
 
 
+def test_a_copy_neither_hides_an_edit_of_the_original_nor_undoes_it(fab, results):
+    deliver(fab, "lab/a.csv", results)
+    deliver(fab, "lab/backup.csv", results)
+    deliver(fab, "lab/a.csv", results.drop(7).replace({120: 5}))
+    deliver(fab, "lab/restored.csv", results)
+    assert ("W07" in fab.results(), fab.results()["W20"]) == (False, 5)
+
+
+@pytest.mark.parametrize("run_comes", ["first", "later"])
+def test_a_reworks_result_in_the_place_of_the_first_leaves_that_pass_its_own(fab, results, run_comes):
+    deliver(fab, "lab/a.csv", results)
+    rework = fab.traces(["W20"], samples=1, start=fab.start + 2 * DAY, seed=1)
+    if run_comes == "first":
+        deliver(fab, "fdc/b.csv", rework)
+        results.loc[20, ["at", "depth"]] = fab.start + 2 * DAY + HOUR, 5
+        deliver(fab, "lab/a.csv", results)
+    else:
+        deliver(fab, "lab/b.csv", {"wafer": ["W20"], "at": [fab.start + 2 * DAY + HOUR], "depth": [5]})
+        deliver(fab, "fdc/b.csv", rework)
+    values = fab.measurements.set_index("run_id")["value"]
+    assert values[fab.runs.loc["W20", "run_id"]].tolist() == [120, 5]
+
+
+def test_a_runs_corrected_id_leaves_no_second_run(fab):
+    deliver(fab, "fdc/a.csv", fab.traces(["A", "B", "typo"]), fab.traces(["A", "B", "C"]))
+    assert (fab.runs.index.tolist(), retired(fab, RUNS)) == (["A", "B", "C"], [("typo", "corrected")])
+
+
+def test_a_file_in_the_order_of_its_tools_that_is_cut_short_withdraws_nothing(fab):
+    fab.set(sensors={"tool": "tool"})
+    rows = fab.traces(WAFERS, samples=1).assign(tool=["X", "Y"] * 20).sort_values("tool", kind="stable")
+    deliver(fab, "fdc/a.csv", rows, rows[:-3])
+    assert len(fab.runs) == 40
+
+
+def test_an_edit_of_the_config_is_undone_though_the_file_grew_with_it(fab, results):
+    deliver(fab, "lab/a.csv", results[:30])
+    values, settings = fab.results(), dict(fab.settings)
+    fab.set(metrology={"timezone": "Asia/Tokyo", "skip": {"wafer": ["W15"]}})
+    deliver(fab, "lab/a.csv", results[:32])
+    (fab.folder / "lab/a.csv").unlink()
+    fab.settings = settings
+    fab.take_in()
+    assert fab.results().items() >= values.items()
+
+
 def test_a_mistyped_id_that_is_put_right_leaves_the_quarantine(fab, results):
     deliver(fab, "lab/a.csv", results[:1].replace("W00", "WOO"), results[:1])
     assert (fab.results(), len(fab.quarantine)) == ({"W00": 100}, 0)
@@ -93,10 +139,14 @@ def test_a_trace_that_a_rolling_file_cuts_in_two_is_whole(fab, cuts):
     assert fab.quarantine.empty
 
 
-def test_a_long_table_that_rolls_within_a_run_keeps_all_its_sensors(fab):
+@pytest.mark.parametrize(
+    ("order", "cuts"),
+    [("time", [(0, 4), (1, 6)]), ("time", [(0, 3), (3, 6)]), ("variable", [(0, 6), (0, 4)])],
+)
+def test_a_long_table_that_is_cut_between_sensors_keeps_them_all(fab, order, cuts):
     fab.set(sensors={"layout": "summary", "long": {"name": "variable", "value": "value"}})
-    rows = fab.traces(samples=1).melt(["wafer", "time"]).sort_values("time", kind="stable")
-    deliver(fab, "fdc/latest.csv", rows[:4], rows[1:])
+    rows = fab.traces(samples=1).melt(["wafer", "time"]).sort_values(order, kind="stable")
+    deliver(fab, "fdc/latest.csv", *(rows[first:last] for first, last in cuts))
     assert fab.runs[["power||value", "flow||value"]].notna().all(axis=None)
 
 
@@ -140,7 +190,7 @@ def test_the_maintenance_log_outlives_its_file_and_its_section(fab):
     assert len(fab.store.read(MAINTENANCE)) == 6
 
 
-@pytest.mark.parametrize("archived", ["before the edit", "during the edit", "never"])
+@pytest.mark.parametrize("archived", ["before the edit", "during the edit"])
 @pytest.mark.parametrize(
     "edit",
     [

@@ -7,8 +7,10 @@ import pandas as pd
 
 from vm.config.sources import Metrology
 from vm.ingest.metrology.readings import MeasuredFormat
+from vm.ingest.record.feeds import among
 from vm.schemas.inputs import MEASUREMENTS, RUNS
 from vm.schemas.names import SEPARATOR, shown
+from vm.schemas.table import TIME
 from vm.store import Store
 from vm.store.lookup import is_in
 
@@ -53,40 +55,83 @@ class Passes:
         """Each run's last version, and its `join` key."""
         runs = self._store.read(RUNS, columns=list(RUNS.columns))
         runs = runs.sort_values("ended_at").drop_duplicates("run_id", keep="last")
-        runs = runs.assign(join=join_keys(runs, self.format)).rename(columns={"key": "run_key"})
-        return runs[["run_id", "run_key", "join", "started_at", "ended_at", "presence"]]
+        runs = runs.assign(join=join_keys(runs, self.format)).rename(
+            columns={"key": "run_key", "ingested_at": "arrived_at"}
+        )
+        return runs[["run_id", "run_key", "join", "started_at", "ended_at", "presence", "arrived_at"]]
 
     @cached_property
     def feed_at(self) -> pd.Timestamp:
+        return self.runs.loc[is_in(self.runs["run_id"], self._measured["run_id"]), "started_at"].max()
+
+    @cached_property
+    def _measured(self) -> pd.DataFrame:
         rows = self._store.read(MEASUREMENTS)
-        measured = rows.loc[rows["target"].isin(self.format.source.names), "run_id"].dropna()
-        return self.runs.loc[is_in(self.runs["run_id"], measured), "started_at"].max()
+        return rows.loc[rows["target"].isin(self.format.source.names), ["run_id", "target"]].dropna()
+
+    def feed_at_arrival(self, shown: pd.DataFrame) -> pd.Series:
+        """For readings in the order written. A wafer's second result is dated by the rows before it too."""
+        is_untimed = shown["measured_at"].isna() & shown["sampled_at"].isna()
+        dates = pd.Series(self.feed_at if is_untimed.any() else None, shown.index, TIME)
+        is_second = is_untimed & shown.duplicated(["key", "target", "site"])
+        is_second &= ~shown.duplicated(["key", "target", "site", "value"])
+        if is_second.any():
+            reached = self._pairs(shown[["key"]]).groupby("result")["started_at"].min().reindex(shown.index)
+            reached = reached.cummax().ffill()
+            dates = dates.mask(is_second & ~(dates > reached), reached)
+        return dates
 
     def timeline(self, readings: pd.DataFrame) -> pd.DataFrame:
         """Where stored readings lie in time, as `reconcile` asks."""
-        pairs = self._pairs(readings[["key"]].assign(joined=readings["run_id"]))
-        last, joined = (
-            rows.groupby("result")["started_at"].max().reindex(readings.index)
-            for rows in (pairs, pairs[pairs["joined"] == pairs["run_id"]])
-        )
-        at = readings["measured_at"].fillna(readings["sampled_at"]).fillna(joined).fillna(last)
-        return pd.DataFrame({"at": at, "may_be_later": last > at, "is_late": at + self._reach < self.feed_at})
+        pairs = self._pairs(readings[["key", "target"]].assign(joined=readings["run_id"]))
 
-    def choose(self, untimed: pd.DataFrame) -> pd.Series:
-        """The run of each reading without a time: the one that it joined before, or the only likely one."""
-        pairs = self._pairs(
-            untimed[["key", "target", "feed_at", "ingested_at"]].assign(joined=untimed["run_id"])
+        def start(rows: pd.DataFrame, end: str) -> pd.Series:
+            return rows.groupby("result")["started_at"].agg(end).reindex(readings.index)
+
+        at = readings["measured_at"].fillna(readings["sampled_at"])
+        at = at.fillna(start(pairs[pairs["joined"] == pairs["run_id"]], "max")).fillna(start(pairs, "max"))
+        later = pairs[pairs["started_at"].array > at[pairs["result"]].array]
+        waiting = later.drop_duplicates("result", keep="last")
+        waiting = waiting[~among(waiting, self._measured, ["run_id", "target"])]
+        return pd.DataFrame(
+            {
+                "at": at,
+                "next_at": start(later, "min"),
+                "awaits": readings.index.isin(waiting["result"]),
+                "is_late": at + self._reach < self.feed_at,
+            }
         )
-        settled = pairs[pairs["joined"] == pairs["run_id"]]
+
+    def choose(self, untimed: pd.DataFrame) -> pd.DataFrame:
+        """The `run_id` of each reading without a time: the one that it joined before, or the only likely one.
+
+        The choice `is_final` unless that pass had its result already: this may be a rework's, come early.
+        """
+        columns = ["key", "target", "site", "feed_at", "ingested_at"]
+        pairs = self._pairs(untimed[columns].assign(joined=untimed["run_id"]))
+        settled = pairs[pairs["joined"] == pairs["run_id"]].assign(is_final=True)
         pairs = pairs[~pairs["result"].isin(settled["result"])]
         pairs = pairs[self._is_within_reach(pairs)]
+        what = ["run_id", "target", "site"]
+        pairs = pairs.join(settled.groupby(what)["ingested_at"].min().rename("answered_at"), on=what)
+        pairs["is_final"] = ~(pairs["answered_at"] < pairs["ingested_at"])
+        # A pass that came after the reading has no claim to it if it began later, or has a result of its own.
+        latest = untimed.groupby(["key", "target"])["ingested_at"].max().rename("latest_at")
+        has_result = pairs.join(latest, on=["key", "target"])["latest_at"] >= pairs["arrived_at"]
+        is_after = (pairs["started_at"] > pairs["ingested_at"]) | (
+            (pairs["arrived_at"] > pairs["ingested_at"]) & has_result
+        )
+        is_second = ~pairs.groupby("result")["is_final"].transform("all")
+        pairs = pairs[~(is_second & pairs["is_final"] & is_after)]
         # A pass that had its result before this one came does not compete with a later pass.
-        answered_at = settled.groupby(["run_id", "target"])["ingested_at"].min().rename("answered_at")
-        pairs = pairs.join(answered_at, on=["run_id", "target"])
-        is_answered = pairs["answered_at"] < pairs["ingested_at"]
         is_earlier_pass = pairs.duplicated(["result", "run_key"], keep="last")
-        pairs = pairs[~(is_answered & is_earlier_pass)].drop_duplicates("result", keep=False)
-        return pd.concat([settled, pairs]).set_index("result")["run_id"].reindex(untimed.index)
+        pairs = pairs[pairs["is_final"] | ~is_earlier_pass].drop_duplicates("result", keep=False)
+        chosen = pd.concat([settled, pairs]).set_index("result")
+        return (
+            chosen[["run_id"]]
+            .reindex(untimed.index)
+            .assign(is_final=chosen["is_final"].reindex(untimed.index, fill_value=False))
+        )
 
     def join(self, results: pd.DataFrame) -> pd.DataFrame:
         """Add `run_id`, `run_key` and `available_at`. `sampled_at` stands in for a time that is lacking."""

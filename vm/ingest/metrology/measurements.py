@@ -91,8 +91,11 @@ def _results(ledger: Ledger, passes: Passes, readings: pd.DataFrame) -> pd.DataF
     untimed = readings[is_untimed]
     stand_in = untimed["feed_at"]
     if len(untimed) and format.role == "target":
-        run_ids = passes.choose(untimed)
-        is_new = run_ids.notna() & (run_ids != untimed["run_id"])  # it stays with that pass, whatever follows
+        chosen = passes.choose(untimed)
+        run_ids = chosen["run_id"]
+        is_new = chosen["is_final"] & (
+            run_ids != untimed["run_id"]
+        )  # it stays with that pass, whatever follows
         ledger.store.upsert(READINGS, untimed.assign(run_id=run_ids)[is_new])
         stand_in = passes.runs.set_index("run_id")["started_at"].reindex(run_ids).set_axis(untimed.index)
     untimed = untimed.assign(sampled_at=stand_in)

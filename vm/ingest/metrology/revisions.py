@@ -9,20 +9,12 @@ from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
 from vm.ingest.metrology.joins import Passes
 from vm.ingest.metrology.readings import MeasuredFormat
-from vm.ingest.record.reconciling import Feed, reconcile
+from vm.ingest.record.feeds import OF_READINGS
+from vm.ingest.record.reconciling import reconcile
 from vm.ingest.record.settings import follow_settings, is_selected
 from vm.schemas.inputs import PRESENT, READINGS, ROLLED_OUT
 from vm.schemas.names import SEPARATOR
 from vm.store.lookup import is_in
-
-_FEED = Feed(
-    READINGS,
-    subject=("key", "target", "site"),
-    times=("measured_at", "sampled_at"),
-    values=("value",),
-    strand=("source", "target"),
-    inherited=("row_id", "row", "modified_at", "run_id", "feed_at"),
-)
 
 
 def revise_readings(ledger: Ledger, listing: Listing, passes: Passes, shown: pd.DataFrame) -> pd.Series:
@@ -34,22 +26,22 @@ def revise_readings(ledger: Ledger, listing: Listing, passes: Passes, shown: pd.
     if listing.read:
         stored = store.read(READINGS)
         _let_go_of_unused(ledger, listing, stored)
-        is_pruned = shown["measured_at"].fillna(shown["sampled_at"]) < ledger.pruned_before
-        shown = shown[~is_pruned | is_in(shown["key"], stored["key"] if format.role == "input" else [])]
-        arrival = {"run_id": None, "feed_at": passes.feed_at, "ingested_at": ledger.now}
+        is_old = OF_READINGS.stated_at(shown) < ledger.pruned_before
+        shown = shown[~is_old | is_in(shown["key"], stored["key"] if format.role == "input" else [])]
+        arrival = {"run_id": None, "feed_at": passes.feed_at_arrival(shown), "ingested_at": ledger.now}
         shown = shown.assign(
             **{name: pd.Series(v, shown.index, READINGS.dtypes[name]) for name, v in arrival.items()}
         )
         is_deleted = partial(_is_blanked, ledger, passes) if format.is_embedded else None
         stored = stored[stored["target"].isin(names)]
-        changed = reconcile(ledger, listing, _FEED, stored, shown, passes.timeline, is_deleted)["key"]
+        changed = reconcile(ledger, listing, OF_READINGS, stored, shown, passes.timeline, is_deleted)["key"]
     if ledger.has_new_settings and ledger.has_history:
         follow_settings(
             ledger,
             listing,
             READINGS,
             partial(_passes_settings, format),
-            identity=[*_FEED.subject, *_FEED.times, *_FEED.values],
+            identity=OF_READINGS.identity,
             belongs=lambda rows: rows["target"].isin(names),
         )
     return changed

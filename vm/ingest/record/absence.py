@@ -5,6 +5,7 @@ from collections import Counter
 import pandas as pd
 
 from vm.ingest.ledger import Ledger
+from vm.ingest.listing import Listing
 from vm.schemas.inputs import MISSING, ROLLED_OUT, RUNS
 from vm.schemas.names import origins
 from vm.schemas.retired import FACTS, as_entries
@@ -15,8 +16,14 @@ from vm.store import Store
 _FEW, _SHARE, _MANY = 3, 0.1, 50
 
 
+def is_reread(ledger: Ledger, listing: Listing) -> bool:
+    """Whether the settings by which the section's files are read have changed since they last were."""
+    settings: str = ledger.state.get("sections", {}).get(listing.section)
+    return ledger.has_new_settings and settings != ledger.former_settings.get(listing.section, settings)
+
+
 def settle_absent(
-    ledger: Ledger, table: Table, section: str, rows: pd.DataFrame, evidence: pd.DataFrame
+    ledger: Ledger, listing: Listing, table: Table, rows: pd.DataFrame, evidence: pd.DataFrame
 ) -> pd.Series:
     """Stage the fate of absent rows, and say of each whether it left use.
 
@@ -24,13 +31,17 @@ def settle_absent(
     whether the file `is_unchanged`, so that only the settings can have dropped the row, and whether the
     row `is_spanned` by what the file still shows.
     """
-    is_left_out = evidence["is_unchanged"]
+    # Where both the file and the settings changed, the cause is taken to be the one that can be undone.
+    is_left_out = evidence["is_unchanged"] | (evidence["is_spanned"] & is_reread(ledger, listing))
     is_deleted = evidence["is_spanned"] & ~is_left_out
     deleted = evidence["wafer"].where(is_deleted).groupby(origins(evidence["source"])).transform("nunique")
     is_suspect = is_deleted & (deleted > (_SHARE * evidence["wafers"]).clip(_FEW, _MANY))
     is_retired = is_left_out | (is_deleted & ~is_suspect)
     ledger.retire(
-        table, rows[is_retired], section, is_left_out[is_retired].map({True: LEFT_OUT, False: WITHDRAWN})
+        table,
+        rows[is_retired],
+        listing.section,
+        is_left_out[is_retired].map({True: LEFT_OUT, False: WITHDRAWN}),
     )
     kept = rows[~is_retired].copy()
     kept["presence"] = is_suspect[~is_retired].map({True: MISSING, False: ROLLED_OUT})

@@ -1,34 +1,21 @@
 """The rows that files show now, against those stored: which are new, moved, corrected or gone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
-from vm.ingest.record.absence import settle_absent
+from vm.ingest.record.absence import is_reread, settle_absent
+from vm.ingest.record.corrections import find_heirs
+from vm.ingest.record.feeds import Feed, Timeline, among, mark_gaps
+from vm.ingest.record.pruned import was_pruned
 from vm.schemas.inputs import PRESENT, ROLLED_OUT
 from vm.schemas.names import PART, origins
-from vm.schemas.table import CORRECTED, REREAD, Table
+from vm.schemas.table import CORRECTED, REREAD, WITHDRAWN
 from vm.store.lookup import is_in
 
-# Given stored rows: the `at` of each, or of its run; and for one without a time of its own, whether a
-# new value for its wafer `may_be_later` (of another pass) or `is_late` (too late to be of its run).
-Timeline = Callable[[pd.DataFrame], pd.DataFrame]
-
-
-@dataclass(frozen=True)
-class Feed:
-    """How the rows of a table are told apart."""
-
-    table: Table
-    subject: tuple[str, ...]  # what a row is about; the first names the wafer
-    times: tuple[str, ...]
-    values: tuple[str, ...] = ()
-    strand: tuple[str, ...] = ("source",)  # within which `place` counts
-    inherited: tuple[str, ...] = ("row_id",)  # by a correction, from the row that it supersedes
+_COPY = ["fact", "repeat"]  # a fact is stored once, however many files show it, unless one file repeats it
 
 
 def reconcile(
@@ -47,128 +34,126 @@ def reconcile(
     wafer, columns = feed.subject[0], list(feed.table.columns)
     tables = {source.partition(PART)[0] for source in listing.read}
     stored = stored[is_in(origins(stored["source"]), tables) | is_in(stored[wafer], shown[wafer])]
-    stored, shown = _fingerprinted(stored.sort_values("row_id"), feed), _fingerprinted(shown, feed)
-    stored["repeat"] = stored.groupby("fact").cumcount()
+    shown = feed.numbered(shown)
+    shown = shown[~was_pruned(ledger, shown)].assign(presence=PRESENT)
     shown["repeat"] = shown.groupby(["source", "fact"]).cumcount()
-    stored["was_shown"] = is_in(stored["source"], listing.read) & (stored["presence"] == PRESENT)
-    _mark_gaps(stored, shown, list(feed.strand))
+    added, changed = shown.drop_duplicates(_COPY), []
+    if len(stored):
+        stored = feed.numbered(stored.sort_values("row_id"))
+        stored["repeat"] = stored.groupby("fact").cumcount()
+        stored["was_shown"] = is_in(stored["source"], listing.read) & (stored["presence"] == PRESENT)
+        changed.append(_move(ledger, listing, feed, stored, shown))
+        added = added[~among(added, stored, _COPY) & ~_is_outdated(ledger, feed, stored, shown)[added.index]]
+    added = added.assign(row_id=ledger.new_row_ids(len(added)))
+    if (
+        len(stored)
+        and (is_absent := is_in(stored["source"], listing.read) & ~stored["fact"].isin(shown["fact"])).any()
+    ):
+        is_absent &= stored["was_shown"] | among(stored, added, [*feed.subject, *feed.times])
+        changed += _settle(ledger, listing, feed, stored, is_absent, shown, added, timeline, is_deleted)
+    ledger.store.upsert(feed.table, added[columns])
+    return pd.concat([added, *changed])
 
-    # A fact is stored once, however many files show it. It belongs to the newest of them.
-    newest = shown.groupby(["fact", "repeat"])[["source", "origin", "place", "gap"]].transform("last")
-    distinct = shown.assign(**newest).drop_duplicates(["fact", "repeat"])
-    now = (
-        stored[["fact", "repeat"]].merge(distinct, how="left").set_index(stored.index).dropna(subset="source")
+
+def _move(
+    ledger: Ledger, listing: Listing, feed: Feed, stored: pd.DataFrame, shown: pd.DataFrame
+) -> pd.DataFrame:
+    """A fact stays with its file while that shows it, and then goes to the newest that does. Return those."""
+    where, here = ["source", "place", "presence"], stored[[*_COPY, "source"]].reset_index()
+    is_held = (stored["presence"] == PRESENT) & is_in(
+        stored["source"], listing.present.keys() - listing.read.keys()
     )
-    still = stored.loc[now.index].assign(
-        source=now["source"], place=now["place"].astype(int), presence=PRESENT
+    found = here[~is_held].merge(shown[[*_COPY, *where]], on=_COPY, suffixes=("_before", ""))
+    found = found.assign(has_stayed=found["source"] == found["source_before"]).sort_values(
+        "has_stayed", kind="stable"
     )
-    moves = still[["source", "place", "presence"]] != stored.loc[now.index, ["source", "place", "presence"]]
-    absent = stored[is_in(stored["source"], listing.read)].drop(now.index, errors="ignore")
-    is_repeat = absent["fact"].isin(shown["fact"])
-    repeats = absent[is_repeat & absent["was_shown"]].assign(presence=ROLLED_OUT)
-    ledger.store.upsert(feed.table, pd.concat([still[moves.any(axis=1)], repeats])[columns])
+    now = found.drop_duplicates("index", keep="last").set_index("index")
+    moved = now[(now[where] != stored.loc[now.index, where]).any(axis=1)]
+    # Of a fact that its file repeated, a copy may go while another remains.
+    is_spare = stored["was_shown"] & stored["fact"].isin(shown["fact"]) & ~stored.index.isin(now.index)
+    rows = pd.concat(
+        [stored.loc[moved.index].assign(**moved[where]), stored[is_spare].assign(presence=ROLLED_OUT)]
+    )
+    ledger.store.upsert(feed.table, rows[list(feed.table.columns)])
+    return stored.loc[now.index[~now["has_stayed"]]]
 
-    added = distinct[~_among(distinct, stored, ["fact", "repeat"])].copy()
-    added["row_id"] = ledger.new_row_ids(len(added))
-    absent = absent[~is_repeat & (absent["was_shown"] | absent["slot"].isin(added["slot"]))]
-    changed = [added, still[moves["source"]]]
-    if len(absent):
-        absent = absent.join(timeline(absent)).assign(is_unchanged=is_in(absent["source"], listing.unchanged))
-        heirs = _heirs(absent, added, has_new_settings=ledger.has_new_settings)
-        superseded, gone = (
-            absent.loc[heirs.index],
-            absent[absent["was_shown"] & ~absent.index.isin(heirs.index)],
+
+def _is_outdated(ledger: Ledger, feed: Feed, stored: pd.DataFrame, shown: pd.DataFrame) -> pd.Series:
+    """An old copy of a file, under another name, does not undo what that file has corrected or withdrawn."""
+    copies = set(shown.loc[shown["fact"].isin(stored["fact"]), "origin"]) - set(stored["origin"])
+    if not copies:
+        return pd.Series(False, shown.index)
+    retired = ledger.store.read(feed.table.retired)
+    retired = feed.numbered(retired[retired["cause"].isin([CORRECTED, WITHDRAWN])])
+    return is_in(shown["origin"], copies) & shown["fact"].isin(retired["fact"])
+
+
+def _settle(
+    ledger: Ledger,
+    listing: Listing,
+    feed: Feed,
+    stored: pd.DataFrame,
+    is_absent: pd.Series,
+    shown: pd.DataFrame,
+    added: pd.DataFrame,
+    timeline: Timeline,
+    is_deleted: Callable[[pd.DataFrame], pd.Series] | None,
+) -> list[pd.DataFrame]:
+    """Stage the absent rows' fate, and return those that left use. Heirs in `added` take their ids."""
+    wafer, columns, by_settings = feed.subject[0], list(feed.table.columns), is_reread(ledger, listing)
+    mark_gaps(stored, shown, feed)
+    absent = stored[is_absent].assign(is_unchanged=lambda rows: is_in(rows["source"], listing.unchanged))
+    absent = absent.join(timeline(absent))
+    heirs = find_heirs(feed, absent, added.assign(gap=shown["gap"]).loc[added.index], is_reread=by_settings)
+    superseded = absent.loc[heirs.index]
+    for name in feed.inherited if len(heirs) else ():
+        added.loc[heirs.to_numpy(), name] = superseded[name].array
+    cause = (superseded["is_unchanged"] | by_settings).map({True: REREAD, False: CORRECTED})
+    ledger.retire(feed.table, superseded[columns], listing.section, cause)
+
+    gone = absent[absent["was_shown"] & ~absent.index.isin(heirs.index)]
+    if gone.empty:
+        return [superseded]
+    before = stored[stored["presence"] == PRESENT]
+    is_spanned = (
+        is_deleted(gone)
+        if is_deleted
+        else _is_spanned(
+            feed, gone, before[~is_absent[before.index]], shown, timeline, may_be_last=by_settings
         )
-        for name in feed.inherited:
-            added.loc[heirs.to_numpy(), name] = superseded[name].array
-        cause = superseded["is_unchanged"].map({True: REREAD, False: CORRECTED})
-        ledger.retire(feed.table, superseded[columns], listing.section, cause)
-
-        before = stored[stored["presence"] == PRESENT]
-        remaining = before.drop(absent.index, errors="ignore")
-        evidence = gone[["source", "is_unchanged"]].assign(
-            wafer=gone[wafer],
-            wafers=gone["origin"].map(before.groupby("origin")[wafer].nunique()).astype(int),
-            is_spanned=is_deleted(gone) if is_deleted else _is_spanned(gone, remaining, shown, timeline),
-        )
-        changed += [
-            superseded,
-            gone[settle_absent(ledger, feed.table, listing.section, gone[columns], evidence)],
-        ]
-    ledger.store.upsert(feed.table, added.assign(presence=PRESENT)[columns])
-    return pd.concat(changed)
-
-
-def _fingerprinted(rows: pd.DataFrame, feed: Feed) -> pd.DataFrame:
-    """Add a number for all that a row says (`fact`), and for some parts of it."""
-    parts = {
-        "fact": (*feed.subject, *feed.times, *feed.values),
-        "slot": (*feed.subject, *feed.times),
-        "subject": feed.subject,
-        "result": (*feed.strand, *feed.times, *feed.values),
-        "number": (*feed.strand, *feed.values),
-    }
-    rows = rows.assign(origin=origins(rows["source"])).reset_index(drop=True)
-    rows["is_part"] = rows["origin"] != rows["source"]
-    hashes = {name: pd.util.hash_pandas_object(rows[list(of)], index=False) for name, of in parts.items()}
-    return rows.assign(**hashes, stated_at=rows[list(feed.times)].max(axis=1))
-
-
-def _among(rows: pd.DataFrame, others: pd.DataFrame, on: list[str]) -> pd.Series:
-    found = rows[on].merge(others[on].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
-    return found.set_axis(rows.index)
-
-
-def _mark_gaps(stored: pd.DataFrame, shown: pd.DataFrame, strand: list[str]) -> None:
-    """Rows that a file showed before and shows still are `anchors`. A row's `gap` counts those above it."""
-    before = stored[stored["was_shown"]]
-    for rows, mine, other in ((stored, before.sort_values("place"), shown), (shown, shown, before)):
-        is_anchor = _among(mine, other, ["source", "fact"]) & ~mine.duplicated(["source", "fact"])
-        anchors = is_anchor.groupby([mine[name] for name in strand])
-        rows["is_anchor"] = is_anchor.reindex(rows.index, fill_value=False)
-        rows["gap"], rows["anchors"] = anchors.cumsum().astype(float), anchors.transform("sum")
-
-
-def _heirs(absent: pd.DataFrame, added: pd.DataFrame, *, has_new_settings: bool) -> pd.Series:
-    """For each absent row that was corrected, the added row that corrects it. The surest signs come first."""
-    was_shown, is_timed = absent["was_shown"], absent["stated_at"].notna()
-    is_placed, is_of_last_pass = was_shown & (absent["anchors"] > 0), was_shown & ~absent["may_be_later"]
-    signs = [
-        (["slot"], is_timed | (was_shown & absent["is_part"])),  # another value for the same wafer and time
-        (["subject", "gap"], is_placed),  # another value or time, in the same place
-        (["result", "gap"], is_placed),  # another id, in the same place
-        (["result", "place"], was_shown & (is_timed | absent["at"].isna())),
-        (["slot", "place"], is_of_last_pass),
-        (["slot"], is_of_last_pass & ~absent["is_late"]),
-        (["subject", "number"], was_shown & has_new_settings),  # such as another time zone
-        (["subject"], was_shown & absent["is_unchanged"]),
-        (["number"], was_shown & absent["is_unchanged"]),
-    ]
-    heirs = pd.Series(dtype=np.int64)
-    for on, is_eligible in signs:
-        old, new = (
-            rows[["origin", *on]].assign(row=rows.index, turn=rows.groupby(["origin", *on]).cumcount())
-            for rows in (absent[is_eligible & ~absent.index.isin(heirs.index)], added.drop(heirs))
-        )
-        pairs = old.merge(new, on=["origin", *on, "turn"])
-        heirs = pd.concat([heirs, pairs.set_index("row_x")["row_y"]])
-    return heirs.rename_axis(None)
+    )
+    # A file may keep only each wafer's latest result.
+    has_made_way = among(gone, added.drop(heirs), ["origin", *feed.subject]) & gone["next_at"].notna()
+    evidence = gone[["source", "is_unchanged"]].assign(
+        wafer=gone[wafer],
+        wafers=gone["origin"].map(before.groupby("origin")[wafer].nunique()).astype(int),
+        is_spanned=is_spanned & ~has_made_way,
+    )
+    return [superseded, gone[settle_absent(ledger, listing, feed.table, gone[columns], evidence)]]
 
 
 def _is_spanned(
-    gone: pd.DataFrame, remaining: pd.DataFrame, shown: pd.DataFrame, timeline: Timeline
+    feed: Feed,
+    gone: pd.DataFrame,
+    remaining: pd.DataFrame,
+    shown: pd.DataFrame,
+    timeline: Timeline,
+    *,
+    may_be_last: bool,
 ) -> pd.Series:
     """Whether the file still reaches past each row on both sides, in its order and in time.
 
     A table has no order, and is never cut short. It only has to have an older row.
     """
-    anchors = remaining[
-        (remaining["is_anchor"] | remaining["is_part"]) & is_in(remaining["origin"], gone["origin"])
-    ]
+    is_part = gone["origin"] != gone["source"]
+    is_between = (gone["gap"] > 0) & (gone["gap"] < gone["anchors"] + may_be_last)
+    if not (is_part | is_between).any():
+        return is_between
+    is_anchor = remaining["is_anchor"] | (remaining["origin"] != remaining["source"])
+    anchors = remaining[is_anchor & is_in(remaining["origin"], gone["origin"])]
     times = pd.concat(
-        [timeline(anchors)["at"].set_axis(anchors["origin"]), shown.set_index("origin")["stated_at"]]
+        [timeline(anchors)["at"].set_axis(anchors["origin"]), feed.stated_at(shown).set_axis(shown["origin"])]
     )
     span = times.groupby(level=0).agg(["min", "max"]).reindex(gone["origin"]).set_index(gone.index)
-    is_within = gone["at"].isna() | gone["at"].between(span["min"], span["max"])
-    in_file = is_within & (gone["gap"] > 0) & (gone["gap"] < gone["anchors"])
-    return in_file.mask(gone["is_part"], gone["at"].isna() | (gone["at"] > span["min"]))
+    in_file = is_between & (gone["at"].isna() | gone["at"].between(span["min"], span["max"]))
+    return in_file.mask(is_part, gone["at"].isna() | (gone["at"] > span["min"]))

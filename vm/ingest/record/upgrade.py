@@ -2,14 +2,13 @@
 
 import pandas as pd
 
-from vm.ingest.ledger import Ledger
 from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, READINGS
 from vm.schemas.results import DECISIONS
+from vm.store import Store
 
 
-def upgrade_rows(ledger: Ledger) -> None:
-    store = ledger.store
-    if "next_row_id" in ledger.state:
+def upgrade_rows(store: Store) -> None:
+    if not (state := store.state.get("ingest")) or "next_row_id" in state:
         return
     measurements, readings, log = store.read(MEASUREMENTS), store.read(READINGS), store.read(MAINTENANCE)
     untimed = measurements[measurements["measured_at"].isna() & (measurements["role"] == "target")]
@@ -25,6 +24,7 @@ def upgrade_rows(ledger: Ledger) -> None:
         (MAINTENANCE, log, log.groupby("source").cumcount()),
     ):
         store.erase(table, rows)  # all have the same stand-in for an id
-        store.upsert(table, rows.assign(row_id=ledger.new_row_ids(len(rows)), place=place))
+        store.upsert(table, rows.assign(row_id=range(len(rows)), place=place))
+    state["next_row_id"] = max(len(readings), len(log))
     decisions = store.read(DECISIONS, columns=["measurement_id", "decision", "reason", "decided_at"])
     store.upsert(DECISIONS, pd.merge(decisions, measurements)[list(DECISIONS.columns)])

@@ -19,7 +19,7 @@ _SCRATCH_FOLDER = re.compile(r"(^|/)(\.|_(?![^/]*=))[^/]*/")  # `_day=3` is a pa
 def covers(pattern: Origin, place: Path | Address) -> bool:
     """Whether a file at `place` is, or would be, one of the pattern's, or lie in one of its folders."""
     if isinstance(pattern, Query):
-        return False
+        return pattern.file is not None and covers(pattern.file, place)
     root, rest = split(pattern)
     if isinstance(root, Path) and isinstance(place, Path):
         # A link, or a folder that is one, leads to the same file by another name.

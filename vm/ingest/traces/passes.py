@@ -10,7 +10,7 @@ from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
 from vm.ingest.traces.summaries import TOO_LONG
 from vm.schemas.inputs import PRESENT, RUNS
-from vm.schemas.names import SEPARATOR
+from vm.schemas.names import PART, SEPARATOR, Feature
 from vm.store.lookup import is_in
 
 OUTLINE = ["key", "started_at", "ended_at", "samples", "sources"]
@@ -32,7 +32,7 @@ class Pieces:
             ignore_index=True,
         )
         pieces = _numbered_by_pass(ledger, listing, self._outline)
-        holders = _holders(listing, pieces)
+        holders = _holders(listing, pieces, is_long=ledger.config.sensors.long is not None)
         pieces = pieces[pieces["pass"].isin(holders.loc[holders["is_read"], "pass"])]
         self.stored, new = pieces[~pieces["is_new"]], pieces[pieces["is_new"]]
         passes = pieces.groupby("pass").agg(
@@ -75,7 +75,7 @@ class Pieces:
         return fresh[~inside.isin(kept)], self.stored.assign(is_kept=self.stored["pass"].isin(kept))
 
     def _continued(self, new: pd.DataFrame) -> pd.DataFrame:
-        """The key and span of the new samples of each pass that goes on from samples kept in the store."""
+        """Of each pass that goes on from samples kept in the store, the new ones' key, span and sensors."""
         spans = {"key": "first", "started_at": "min", "ended_at": "max", "samples": "sum"}
         new, old = (
             rows[rows["pass"].isin(self._bereft.index)].groupby("pass").agg(spans)
@@ -87,7 +87,13 @@ class Pieces:
             new["ended_at"] >= old["started_at"] - quiet
         )
         lacks_some = (old["started_at"] < new["started_at"]) | (old["ended_at"] > new["ended_at"])
-        return new[lacks_some & (touches | (new["samples"] != old["samples"]))]
+        is_long = self._ledger.config.sensors.long is not None  # it can be cut between two sensors
+        new = new[(lacks_some | is_long) & (touches | (new["samples"] != old["samples"]))]
+        return new.assign(sensors=[self._sensors_of(key) if is_long else None for key in new["key"]])
+
+    def _sensors_of(self, key: str) -> set[str]:
+        given = (runs[runs["key"] == key].filter(like="|").dropna(axis=1, how="all") for runs in self._parts)
+        return {Feature.parse(name).sensor for features in given for name in features}
 
     def _fuller_in_store(self, fresh: pd.DataFrame, inside: pd.Series) -> pd.Index:
         """The bereft passes whose stored summary has more samples, or as many and more sensors."""
@@ -134,7 +140,7 @@ def _numbered_by_pass(ledger: Ledger, listing: Listing, outline: pd.DataFrame) -
 def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.DataFrame:
     """An outline of the stored runs that may share a file or a pass with what was just read."""
     ends = [at for span in (*listing.read.values(), listing.stored_span(listing.read)) for at in span if at]
-    columns = ["run_id", "presence", *OUTLINE]
+    columns = ["run_id", "presence", "route", *OUTLINE]
     if not ends:
         return RUNS.empty()[columns]
     gap, longest = ledger.config.sensors.pass_gap, pd.Timedelta(seconds=ledger.state.get("longest_run_s", 0))
@@ -147,7 +153,7 @@ def _stored_nearby(ledger: Ledger, listing: Listing, new: pd.DataFrame) -> pd.Da
     return runs[is_in(runs["key"], new["key"]) | was_shown]
 
 
-def _holders(listing: Listing, pieces: pd.DataFrame) -> pd.DataFrame:
+def _holders(listing: Listing, pieces: pd.DataFrame, *, is_long: bool) -> pd.DataFrame:
     """A row for each piece and file: whether it was read, can be, and may have lost samples of the piece."""
     holders = pieces.assign(source=pieces["sources"].str.split(SEPARATOR)).explode(
         "source", ignore_index=True
@@ -160,6 +166,10 @@ def _holders(listing: Listing, pieces: pd.DataFrame) -> pd.DataFrame:
     is_same_span = (new["first_at"] == old["first_at"]) & (new["last_at"] == old["last_at"])
     is_at_an_end = ~((new["first_at"] < holders["started_at"]) & (holders["ended_at"] < new["last_at"]))
     is_cut = is_read & ~is_in(holders["source"], listing.unchanged) & is_at_an_end & ~is_same_span
+    if is_long:  # in the order of its sensors, a table that is cut short keeps its span
+        sizes = listing.seen["size"]
+        shrunk = [s for s, file in listing.due.items() if PART not in s and file.size < sizes.get(s, 0)]
+        is_cut |= is_read & is_in(holders["source"], shrunk)
     is_lost = ~holders["is_new"] & (~(is_there | is_read) | is_cut | (holders["presence"] != PRESENT))
     is_edge = holders["is_edge"].astype("boolean")  # null for a stored run
     return holders.assign(is_read=is_read, is_there=is_there, is_lost=is_lost, is_edge=is_edge)

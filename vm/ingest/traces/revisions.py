@@ -10,11 +10,12 @@ from vm.config.sources import Inputs
 from vm.ingest.formats.columns import fold
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
-from vm.ingest.record.absence import settle_absent
+from vm.ingest.record.absence import is_reread, settle_absent
 from vm.ingest.record.settings import follow_settings, is_selected
 from vm.ingest.traces.samples import SensorFormat
+from vm.ingest.traces.succession import find_heirs, find_renamed, with_evidence
 from vm.schemas.inputs import PRESENT, RUNS
-from vm.schemas.names import PART, SEPARATOR, Feature
+from vm.schemas.names import SEPARATOR, Feature
 from vm.schemas.table import CORRECTED, REREAD
 from vm.store.lookup import is_in
 
@@ -52,10 +53,11 @@ def revise_runs(
 
     stored = store.read(RUNS, since=outline["started_at"].min(), until=outline["started_at"].max())
     stored = stored[is_in(stored["run_id"], outline["run_id"])]
-    outline = _with_evidence(ledger, listing, outline, fixed)
-    heirs = _heirs(ledger, outline[~outline["is_kept"]], stored, fresh)
+    outline = with_evidence(ledger, listing, outline, fixed)
+    heirs = find_heirs(ledger, outline[~outline["is_kept"]], stored, fresh)
     fresh["run_id"] = fresh["run_id"].map(heirs).astype("str").fillna(fresh["run_id"])
     is_superseded = is_in(outline["run_id"], fresh["run_id"]) | (outline["is_shown"] & ~outline["is_kept"])
+    is_superseded |= is_in(outline["run_id"], find_renamed(outline, stored, fresh))
     evidence = outline.set_index("run_id")
 
     old, new = (
@@ -76,14 +78,18 @@ def revise_runs(
     fresh["ingested_at"] = fresh["ingested_at"].where(is_in(fresh["run_id"], changed), since)
 
     old = old[is_in(old["run_id"], changed)]
-    cause = old["run_id"].map(evidence["is_unchanged"]).map({True: REREAD, False: CORRECTED})
+    cause = (
+        old["run_id"]
+        .map(evidence["is_unchanged"] | is_reread(ledger, listing))
+        .map({True: REREAD, False: CORRECTED})
+    )
     ledger.retire(RUNS, old, listing.section, cause)
     store.upsert(RUNS, fresh[is_in(fresh["run_id"], rewritten)])
     absent = stored[
         is_in(stored["run_id"], outline.loc[~is_superseded & (outline["presence"] == PRESENT), "run_id"])
     ]
     has_left = settle_absent(
-        ledger, RUNS, listing.section, absent, evidence.loc[absent["run_id"]].set_index(absent.index)
+        ledger, listing, RUNS, absent, evidence.loc[absent["run_id"]].set_index(absent.index)
     )
     who = fresh[_WHO].drop_duplicates("run_id", keep="last")
     return who[is_in(who["run_id"], changed)], pd.concat([old[_WHO], absent.loc[has_left, _WHO]])
@@ -112,78 +118,6 @@ def _ready_at(ledger: Ledger, old: pd.Series, new: pd.Series) -> pd.Series:
 def _is_unused(format: SensorFormat, column: str) -> bool:
     sensor = "" if column in RUNS.columns else Feature.parse(column).sensor
     return bool(sensor) and (not format.is_sensor(sensor) or fold(sensor) in map(fold, format.required))
-
-
-def _with_evidence(
-    ledger: Ledger, listing: Listing, outline: pd.DataFrame, fresh: pd.DataFrame
-) -> pd.DataFrame:
-    """Add whether the files still show each stored run, and what `settle_absent` asks if they do not."""
-    outline = outline.reset_index(drop=True)
-    pairs = _pairs(outline, fresh)
-    is_shown = is_in(outline["run_id"], pairs.loc[pairs["apart"] <= ledger.config.sensors.pass_gap, "run_id"])
-    outline["is_shown"] = is_shown | outline["is_kept"]
-    held = outline.assign(source=outline["sources"].str.split(SEPARATOR)).explode("source")
-    held = held.join(listing.spans, on="source")
-    was_shown, is_part = held["presence"] == PRESENT, held["source"].str.contains(PART, regex=False)
-    # A file with none of its earlier runs is another file under the same name.
-    has_anchor = (held["is_shown"] & was_shown).groupby(held["source"]).transform("any")
-    is_spanned = (
-        (has_anchor | is_part)
-        & (held["first_at"] < held["started_at"])
-        & (held["ended_at"] < held["last_at"])
-    )
-    wafers = was_shown.groupby(held["source"]).transform("sum")
-    if is_part.any():
-        wafers = wafers.mask(is_part, ledger.store.read(RUNS, columns=list(RUNS.columns))["run_id"].nunique())
-    held = held.assign(is_spanned=is_spanned, wafers=wafers)
-    held["is_unchanged"] = is_in(held["source"], listing.unchanged) & was_shown
-    found = (
-        held.sort_values("is_spanned")
-        .groupby(level=0)
-        .agg({"source": "last", "wafers": "last", "is_spanned": "last", "is_unchanged": "all"})
-    )
-    found["is_spanned"] &= ~outline["is_kept"]
-    return outline.join(found).assign(wafer=outline["run_id"])
-
-
-def _pairs(outline: pd.DataFrame, fresh: pd.DataFrame) -> pd.DataFrame:
-    """Each stored run with each fresh one of its key, and how far `apart` they lie."""
-    finals = fresh[["run_id", "key", "started_at", "ended_at"]].drop_duplicates("run_id", keep="last")
-    pairs = outline.merge(finals, on="key", suffixes=("", "_new"))
-    after, before = pairs["started_at_new"] - pairs["ended_at"], pairs["started_at"] - pairs["ended_at_new"]
-    return pairs.assign(apart=after.where(after > before, before))
-
-
-def _heirs(
-    ledger: Ledger, outline: pd.DataFrame, stored: pd.DataFrame, fresh: pd.DataFrame
-) -> dict[str, str]:
-    """The stored ids that fresh runs inherit: of the same pass, or of a run whose time was corrected."""
-    pairs = _pairs(outline, fresh)
-    is_same_pass = pairs["apart"] <= ledger.config.sensors.pass_gap
-    is_newcomer = ~is_in(pairs["run_id_new"], pairs.loc[is_same_pass, "run_id_new"])
-    moved = pairs[is_newcomer & ~pairs["is_shown"] & (pairs["presence"] == PRESENT)]
-    if len(moved):  # or else the id has come round again, in a file that rolls
-        features = stored.columns.intersection(fresh.columns).difference(list(RUNS.columns))
-        old, new = (
-            rows.sort_values("ended_at")
-            .drop_duplicates("run_id", keep="last")
-            .set_index("run_id")
-            .loc[ids, features]
-            .set_index(moved.index)
-            for rows, ids in ((stored, moved["run_id"]), (fresh, moved["run_id_new"]))
-        )
-        is_alike = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
-        moved = moved[is_alike | moved["is_unchanged"] | moved["is_spanned"]]
-    pairs = pd.concat([pairs[is_same_pass], moved])
-    pairs["shift"] = (pairs["started_at"] - pairs["started_at_new"]).abs()
-    heirs: dict[str, str] = {}
-    claimed = set()
-    ranked = pairs.sort_values(["shift", "run_id"])
-    for new_id, run_id in zip(ranked["run_id_new"].tolist(), ranked["run_id"].tolist(), strict=True):
-        if new_id not in heirs and run_id not in claimed:
-            heirs[new_id] = run_id
-            claimed.add(run_id)
-    return heirs
 
 
 def _passes_settings(config: Inputs, runs: pd.DataFrame) -> pd.Series:

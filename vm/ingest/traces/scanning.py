@@ -36,7 +36,10 @@ def read_sensors(ledger: Ledger, listing: Listing, map_files: MapFiles) -> tuple
     if ledger.has_whole_runs:
         fresh = _finished(fresh, ledger.now)
     if (is_pruned := fresh["started_at"] < ledger.pruned_before).any():
-        fresh = fresh[~is_pruned]
+        count, fresh = fresh.loc[is_pruned, "key"].nunique(), fresh[~is_pruned]
+        ledger.notes.append(
+            f"Runs passed over, as pruned up to {ledger.pruned_before:%Y-%m-%d %H:%M} UTC: {count:,}."
+        )
     if found.is_thinned:
         ledger.notes.append("To fit memory, this preview examined only the sensors' means.")
     _note_sensors(ledger, fresh)

@@ -44,8 +44,14 @@ class Tails:
     def around(self, spans: pd.DataFrame) -> list[pl.DataFrame]:
         """The samples of each `key`, except from `started_at` to `ended_at`, which newer ones cover."""
         found = []
-        for key, first, last in spans[["key", "started_at", "ended_at"]].itertuples(index=False):
-            is_replaced = pl.col("at").is_between(first.value // 1000, last.value // 1000, closed="none")
+        for key, first, last, sensors in spans[["key", "started_at", "ended_at", "sensors"]].itertuples(
+            index=False
+        ):
+            is_replaced = pl.col("at").is_between(
+                first.value // 1000, last.value // 1000, "both" if sensors else "none"
+            )
+            if sensors:  # of a long table, whose other sensors the newer samples do not cover
+                is_replaced &= pl.col("name").cast(pl.String).is_in(list(sensors))
             found.append(self._samples.filter(pl.col("key") == key, ~is_replaced))
         return [samples for samples in found if len(samples)]
 
