@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vm.history.sampling import rows_by_tool
 from vm.learn.arrays import Floats, Ints
 from vm.learn.features.scaling import RobustScaler
 from vm.schemas.names import SEPARATOR
@@ -31,12 +32,12 @@ class Change(NamedTuple):
 def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
     """Maintenance on any chamber of a route concerns the whole route."""
     found = set()
-    for tool, started in runs.groupby("tool")["started_at"] if len(maintenance) else ():
+    for tool, rows in rows_by_tool(runs).items() if len(maintenance) else ():
+        started = runs["started_at"].array[rows]
         done = maintenance.loc[maintenance["tool"].isin(["", *tool.split(SEPARATOR)]), "done_at"]
+        places = started.searchsorted(done.array)
         found |= {
-            Change("maintenance", tool, "", started.iloc[i])
-            for i in started.searchsorted(done)
-            if 0 < i < len(started)
+            Change("maintenance", tool, "", at) for at in started[places[(places > 0) & (places < len(rows))]]
         }
     return sorted(found)
 
@@ -44,12 +45,13 @@ def logged(runs: pd.DataFrame, maintenance: pd.DataFrame) -> list[Change]:
 def counter_resets(runs: pd.DataFrame, is_reset: pd.DataFrame, known: list[Change]) -> list[Change]:
     """Those that are no `known` change. `is_reset` has a row for each run and a column for each counter."""
     noted = {(change.tool, change.happened_at) for change in known}
-    found = [
-        Change(
-            "counter-reset", runs["tool"].iloc[row], is_reset.columns[column], runs["started_at"].iloc[row]
-        )
-        for row, column in np.argwhere(is_reset.to_numpy())
-    ]
+    rows, columns = np.nonzero(is_reset.to_numpy())
+    resets = (
+        runs["tool"].array[rows].tolist(),
+        is_reset.columns[columns].tolist(),
+        runs["started_at"].array[rows],
+    )
+    found = [Change("counter-reset", *reset) for reset in zip(*resets, strict=True)]
     return [reset for reset in found if (reset.tool, reset.happened_at) not in noted]
 
 
@@ -120,9 +122,10 @@ def step_onset(values: Floats, context: Ints) -> int | None:
 
 def eras(runs: pd.DataFrame, changes: Sequence[Change]) -> Ints:
     """For each run, the position in `changes` of the last one on its tool; -1 before the first."""
-    era, by_tool = np.full(len(runs), -1), runs.groupby("tool").indices
-    for number in sorted(range(len(changes)), key=lambda number: changes[number].happened_at):
-        _, tool, _, happened_at = changes[number]
-        rows = by_tool.get(tool, era[:0])
-        era[rows[rows >= runs["started_at"].searchsorted(happened_at)]] = number
+    era, started = np.full(len(runs), -1), runs["started_at"].to_numpy("datetime64[us]")
+    in_time = sorted(range(len(changes)), key=lambda number: changes[number].happened_at)
+    for tool, rows in rows_by_tool(runs).items() if changes else ():
+        numbers = [number for number in in_time if changes[number].tool == tool]
+        times = np.array([changes[number].happened_at.asm8 for number in numbers], "datetime64[us]")
+        era[rows] = np.array([-1, *numbers])[times.searchsorted(started[rows], "right")]
     return era

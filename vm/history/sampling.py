@@ -41,11 +41,20 @@ def blind_spots(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]:
 
 def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Whether each run is the first of its lot on its tool, which it finds cold or set up for another."""
-    gaps = runs.groupby("tool")["started_at"].diff().dt.total_seconds()
-    follows_pause = gaps > _PAUSE * gaps.where(gaps > 0).groupby(runs["tool"]).transform("median")
-    # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
-    follows_pause |= gaps.isna() & follows_pause.groupby(runs["tool"]).transform("any")
-    return np.asarray(np.where(runs["lot"] == "", follows_pause, ~runs.duplicated(["tool", "lot"])))
+    started, tool = _ticks(runs["started_at"]), _codes(runs["tool"])
+    follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
+    for rows in rows_by_tool(runs).values():
+        if (gaps := np.diff(started[rows])).any():
+            is_pause = gaps > _PAUSE * np.median(gaps[gaps > 0])
+            # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
+            follows_pause[rows] = np.append(is_pause.any(), is_pause)
+    begins_lot[np.unique(_codes(runs["lot"]) * len(runs) + tool, return_index=True)[1]] = True
+    return np.asarray(np.where(runs["lot"] == "", follows_pause, begins_lot))
+
+
+def rows_by_tool(runs: pd.DataFrame) -> dict[str, NDArray[np.intp]]:
+    codes, tools = pd.factorize(runs["tool"].array, sort=True)
+    return {tool: np.flatnonzero(codes == code) for code, tool in enumerate(tools.tolist())}
 
 
 def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
@@ -53,10 +62,10 @@ def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
 
     `measurements` has each one's `row` and `available_at`. The time until a result arrives is no lapse.
     """
-    overdue, started = np.zeros(len(runs), dtype=bool), runs["started_at"]
+    overdue, started = np.zeros(len(runs), dtype=bool), _ticks(runs["started_at"])
     measured = measurements["row"].to_numpy()
-    arrived = started.searchsorted(measurements["available_at"].fillna(started.iloc[0]), "right") - 1
-    for rows in runs.groupby("tool").indices.values():
+    arrived = started.searchsorted(_ticks(measurements["available_at"]), "right") - 1
+    for rows in rows_by_tool(runs).values():
         if (is_here := np.isin(measured, rows)).any():
             places = np.searchsorted(rows, measured[is_here])
             arrivals = np.maximum(np.searchsorted(rows, arrived[is_here], "right") - 1, places)
@@ -68,8 +77,13 @@ def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
 def _unmeasured_regimes(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]:
     """A tool or a context that is never measured is named as a whole, before any pair of the two."""
     spots, is_named = [], np.zeros(len(runs), dtype=bool)
-    for columns in (["tool"], ["context"], ["tool", "context"]):
-        groups = runs.groupby(columns).ngroup().to_numpy()
+    tool, context = _codes(runs["tool"]), _codes(runs["context"])
+    kinds = (
+        (["tool"], tool),
+        (["context"], context),
+        (["tool", "context"], tool * (context.max() + 1) + context),
+    )
+    for columns, groups in kinds:
         for group in np.setdiff1d(groups[~is_named], groups[is_measured]):
             is_within = (groups == group) & ~is_named
             labels = runs[columns].iloc[is_within.argmax()]
@@ -92,6 +106,15 @@ def _unmeasured_places(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]
         reason = f"{'hardly any but' if later else 'only'} first wafers {where} are measured"
         return [BlindSpot(f"all but the first wafer {where}", reason, ~is_first, _FEWEST_LATER - later)]
     return []
+
+
+def _codes(labels: pd.Series) -> NDArray[np.intp]:
+    return np.asarray(pd.factorize(labels.array, sort=True)[0])
+
+
+def _ticks(times: pd.Series) -> NDArray[np.int64]:
+    """In microseconds. A time that is missing comes before all others."""
+    return np.asarray(times.to_numpy("datetime64[us]").view(np.int64))
 
 
 def _longest_usual_wait(places: NDArray[np.intp]) -> float:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.features.scaling import RobustScaler
+from vm.learn.wafers import members
 
 _FEWEST = 5  # in a regime, for its own median to be the norm
 _TRIMMED = 10.0  # median deviations; among a few values, one further out would set the scale
@@ -33,37 +33,48 @@ class Sample:
 
     def norms(self, regime: Ints) -> tuple[Floats, Floats]:
         """The usual value and its robust standard deviation, for each of `regime`."""
-        centres = pd.Series(self.values).groupby(self.regime).agg(["median", "size"])
-        centres = centres.loc[centres["size"] >= _FEWEST, "median"]
-        overall = float(np.median(self.values))
-        norm = centres.reindex(regime).to_numpy()
+        centres = {
+            label: np.median(self.values[rows])
+            for label, rows in members(self.regime).items()
+            if len(rows) >= _FEWEST
+        }
+        overall, norm = float(np.median(self.values)), np.full(len(regime), np.nan)
         # A regime with hardly any measurements may have a level of its own, so only size counts against it.
         scale = np.full(len(regime), max(abs(overall) / 2, self._scales(np.zeros(len(self), int))[0]))
-        if len(centres):
-            known = self[np.isin(self.regime, centres.index)]
-            scale = np.where(np.isnan(norm), scale, known._scales(known.regime).reindex(regime))
+        if centres:
+            known = self[np.isin(self.regime, list(centres))]
+            for label, size in known._scales(known.regime).items():
+                norm[regime == label], scale[regime == label] = centres[label], size
         return np.where(np.isnan(norm), overall, norm), scale
 
-    def _scales(self, regime: Ints) -> pd.Series:
+    def _scales(self, regime: Ints) -> dict[int, float]:
         """By regime. None is below the gauge's resolution, or a coarse target would lose its rarer values."""
-        medians = pd.Series(self.values).groupby(regime).transform("median").to_numpy()
-        deviation = pd.Series(np.abs(self.values - medians))
-        typical = np.maximum(deviation.groupby(regime).transform("median"), deviation.median())
+        deviation = np.abs(self.values - _medians(self.values, regime))
+        typical = np.maximum(_medians(deviation, regime), np.median(deviation))
         central = np.where(deviation <= _TRIMMED * typical, self.values, np.nan)
         scaler = RobustScaler.fit(central[:, None], regime)
         size = np.abs(scaler.centres[:, 0])
         step = np.diff(np.unique(self.values)).min(initial=np.inf)
         resolution = np.nan_to_num(np.where(size > 0, np.minimum(step, size), step), posinf=1)
-        return pd.Series(np.maximum(scaler.scales[:, 0], resolution), scaler.regimes)
+        return dict(zip(scaler.regimes.tolist(), np.maximum(scaler.scales[:, 0], resolution), strict=True))
+
+
+def _medians(values: Floats, regime: Ints) -> Floats:
+    """For each value, that of its regime."""
+    medians = np.empty(len(values))
+    for rows in members(regime).values():
+        medians[rows] = np.median(values[rows])
+    return medians
 
 
 def is_borne_out(window: Window, sound: Sample, suspects: Ints, z: Floats, until: int | None = None) -> Mask:
     """For runs whose measurement is `z` out: whether the features that follow the target were far out too.
 
-    What is usual for a feature is learned from the runs before `until`.
+    What is usual for a feature is learned from the runs before `until`, or up to the last measured one.
     """
     if not window.X.size or len(sound) < 3:
         return np.zeros(len(suspects), dtype=bool)
+    until = until or int(np.append(sound.rows, suspects).max()) + 1
     scaler = RobustScaler.fit(window.X[:until], window.regime[:until])
     usual, seen = (
         np.nan_to_num(scaler.transform(window.X[rows], window.regime[rows]))

@@ -10,12 +10,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.ndimage import median_filter
 
+from vm.estimate.memo import remembered
 from vm.estimate.trust.levels import SensorLevels, difference
-from vm.learn.arrays import Floats
+from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.features.scaling import RobustScaler, quantiles
 
 _WIDTHS = (21, 61)  # runs; the first follows drift closely, and the second outlasts a whole faulty lot
-_HISTORY = 2000  # runs before the wanted ones, from which the limits are learned
+_HISTORY = 2000  # runs from which the limits are learned
+_RELEARNED = 64  # runs, after which they are learned again at the latest
 _FEWEST_RUNS = 15  # in a regime, for it to have a state
 _TRIMMED = 8.0  # median deviations; further ones are faults, of which a short history may hold many
 _LIMIT = 5.5  # standard deviations
@@ -77,20 +79,43 @@ class ControlChart:
         return np.asarray(np.nan_to_num(size / self.limits[levels.regime]))
 
 
-def fault_severity(levels: SensorLevels, first: int = 0) -> Floats:
-    """For each run and column, the highest severity on any chart. From 1 it is a fault.
+@dataclass(frozen=True)
+class FaultDetector:
+    """The charts that judge the runs from `start` on."""
 
-    Only the runs from `first` on are wanted. Those long before it are not charted, and get 0.
-    """
-    states = [rows[rows < first][-max(_WIDTHS) :] for rows in levels.regimes]
-    rows = np.union1d(np.concatenate(states), np.arange(max(first - _HISTORY, 0), len(levels.values)))
-    recent = levels if len(rows) == len(levels.values) else levels[rows]
-    severity = np.zeros(levels.values.shape)
-    for width in _WIDTHS:
-        deviations = Deviations.of(recent, width)
-        chart = ControlChart.fit(recent, deviations, width)
-        severity[rows] = np.maximum(severity[rows], chart.severity(deviations, recent))
-    return severity
+    start: int
+    charts: list[ControlChart]
+    is_counter: Mask
+
+    @classmethod
+    def fit(cls, levels: SensorLevels, first: int | None = None) -> Self:
+        """For the newest runs, whichever of them are asked about; or else to reach back past `first`.
+
+        The limits are learned anew only when the runs have grown by a few hundredths, so that one more run
+        is judged at little cost.
+        """
+        count = len(levels.values)
+        end = count - count % min(2 ** max(count.bit_length() - 6, 0), _RELEARNED)
+        start = max((end if first is None else first) - _HISTORY, 0)
+        states = [
+            rows[:1] if rows[0] >= end else rows[rows < start][-max(_WIDTHS) :] for rows in levels.regimes
+        ]
+        rows = np.union1d(np.concatenate(states), np.arange(start, end))
+        return cls(start, *_learned(levels.values[rows], levels.regime[rows]))
+
+    def severity(self, levels: SensorLevels, rows: Ints) -> Floats:
+        """For each of `rows` and each column, the highest on any chart. From 1 it is a fault."""
+        near, places = levels.since(rows, max(_WIDTHS) + 1)
+        severities = [chart.severity(Deviations.of(near, chart.width), near)[places] for chart in self.charts]
+        return np.asarray(np.max(severities, axis=0))
+
+
+@remembered
+def _learned(values: Floats, regime: Ints) -> tuple[list[ControlChart], Mask]:
+    levels = SensorLevels(values, np.empty(values.shape[1], object), regime)
+    return [
+        ControlChart.fit(levels, Deviations.of(levels, width), width) for width in _WIDTHS
+    ], levels.is_counter
 
 
 def _noise_scales(sizes: Floats, levels: SensorLevels) -> Floats:

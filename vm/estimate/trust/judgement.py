@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from vm.estimate.changes import Change, eras
+from vm.estimate.memo import remembered
 from vm.estimate.trust import sensors
 from vm.estimate.trust.experience import Experience
-from vm.estimate.trust.fdc import fault_severity
+from vm.estimate.trust.fdc import FaultDetector
 from vm.estimate.trust.flags import TrustFlag, naming
 from vm.estimate.trust.levels import SensorLevels
 from vm.history.sampling import blind_spots, is_overdue
@@ -22,6 +23,8 @@ _FEWEST_MEASURED = 8  # for their range to mean anything
 _VOUCHERS = 2  # measured cases of a condition, after which the held-out errors include its like
 _GRAVE = 10.0  # times its control limit; such a fault lowers the trust, however many measured wafers had one
 
+_experience = remembered(Experience.fit)
+
 
 def judge(
     window: Window,
@@ -32,11 +35,11 @@ def judge(
     changes: Sequence[Change] = (),
 ) -> pd.DataFrame:
     """`trust`, `reason` and `was_measured` for each asked run. `flags` are those that the model raised."""
-    usable = screened[screened["reason"] == ""]
-    is_measured, levels = np.isin(np.arange(len(window.runs)), usable["row"]), SensorLevels.of(window)
+    usable = screened["row"].to_numpy()[(screened["reason"] == "").to_numpy()]
+    is_measured, levels = np.bincount(usable, minlength=len(window.runs)) > 0, SensorLevels.of(window)
     flags = [
         *flags,
-        *_sensor_flags(levels, window.runs["samples"], is_measured, asked),
+        *_sensor_flags(levels, window.runs["samples"].to_numpy(), is_measured, asked),
         *(TrustFlag(spot.is_within[asked], spot.reason) for spot in blind_spots(window.runs, is_measured)),
         *_stale_flags(window, screened, asked),
         *_change_flags(window.runs, changes, is_measured, asked),
@@ -56,54 +59,74 @@ def judge(
     )
 
 
-def _sensor_flags(
-    levels: SensorLevels, samples: pd.Series, is_measured: Mask, asked: Ints
-) -> Iterator[TrustFlag]:
-    def is_vouched_for(severity: Floats | Mask) -> Mask:
-        """Whether enough measured wafers were as bad."""
-        seen = np.sort(np.append(severity[is_measured], np.zeros(_VOUCHERS)))
-        return np.asarray(severity[asked] <= seen[-_VOUCHERS])
-
-    faults, has_moved = fault_severity(levels, int(asked.min())), sensors.has_moved(levels)[asked]
-    worst = faults.max(axis=1, initial=0)
-    is_harmless = is_vouched_for(worst) & (worst[asked] < _GRAVE)
-    yield naming("tool fault", faults[asked] * ~has_moved, levels.sensors, is_harmless)
+def _sensor_flags(levels: SensorLevels, samples: Ints, is_measured: Mask, asked: Ints) -> Iterator[TrustFlag]:
+    """No flag depends on which other runs are asked about. The work does: it is least for one sound run."""
+    peers, places = levels.since(asked)  # only a run's regime bears on it, until it needs vouching for
+    detector, has_moved = FaultDetector.fit(levels), sensors.has_moved(peers)[places]
+    faults, is_harmless = _faults(levels, detector, is_measured, asked)
+    yield naming("tool fault", faults * ~has_moved, levels.sensors, is_harmless)
     yield naming("set point moved", has_moved, levels.sensors)
     if is_measured.sum() >= _FEWEST_MEASURED:
-        experience = Experience.fit(levels.values[is_measured], levels.regime[is_measured], levels.is_counter)
+        experience = _experience(levels.values[is_measured], levels.regime[is_measured], detector.is_counter)
         severity = experience.severity(levels.values[asked], levels.regime[asked])
         yield naming("outside experience", severity * ~has_moved, levels.sensors)
 
-    is_incomplete = sensors.is_incomplete(levels, samples)
-    yield TrustFlag(is_incomplete[asked], "incomplete trace")
+    is_incomplete = sensors.is_incomplete(peers, samples[np.isin(levels.regime, levels.regime[asked])])[
+        places
+    ]
+    yield TrustFlag(is_incomplete, "incomplete trace")
+
     lapses = {
-        "no reading from": sensors.is_missing(levels) & ~is_incomplete[:, None],
-        "stuck": sensors.is_stuck(levels),
+        "no reading from": (sensors.is_missing, np.isnan(levels.values[asked]) & ~is_incomplete[:, None]),
+        "stuck": (sensors.is_stuck, sensors.is_like_the_last(peers, places)),
     }
-    for lapse, is_lapsed in lapses.items():
-        is_over = ~sensors.is_ongoing(levels, is_lapsed)[asked].any(axis=1)
-        yield naming(
-            lapse,
-            is_lapsed[asked],
-            levels.sensors,
-            is_over & is_vouched_for(is_lapsed.max(axis=1, initial=0)),
-        )
+    for lapse, (check, is_possible) in lapses.items():
+        suspects = peers.select(columns := np.flatnonzero(is_possible.any(axis=0)))
+        is_lapsed = check(suspects)
+        is_raised = is_lapsed[places] & is_possible[:, columns]
+        is_over = is_raised.any(axis=1) & ~sensors.is_ongoing(suspects, is_lapsed)[places].any(axis=1)
+        if is_over.any():
+            was_lapsed = check(levels).any(axis=1) & is_measured
+            if check is sensors.is_missing:
+                was_lapsed &= ~sensors.is_incomplete(levels, samples)
+            is_over &= was_lapsed.sum() >= _VOUCHERS
+        yield naming(lapse, is_raised, suspects.sensors, np.asarray(is_over))
+
+
+def _faults(
+    levels: SensorLevels, newest: FaultDetector, is_measured: Mask, asked: Ints
+) -> tuple[Floats, Mask]:
+    """Their severities, and whether each run's is harmless since enough measured wafers were as bad."""
+    faults, is_harmless = np.zeros((len(asked), len(levels.sensors))), np.zeros(len(asked), dtype=bool)
+    stretches = [(newest, asked >= newest.start)]
+    if asked.min() < newest.start:
+        stretches.append((FaultDetector.fit(levels, int(asked.min())), asked < newest.start))
+    for detector, is_within in stretches:
+        if is_within.any():
+            faults[is_within] = detector.severity(levels, asked[is_within])
+        worst = faults[is_within].max(axis=1, initial=0)
+        measured = detector.start + np.flatnonzero(is_measured[detector.start :])
+        if ((worst >= 1) & (worst < _GRAVE)).any() and len(measured) >= _VOUCHERS:
+            seen = np.sort(detector.severity(levels, measured).max(axis=1))
+            is_harmless[is_within] = (worst <= seen[-_VOUCHERS]) & (worst < _GRAVE)
+    return faults, is_harmless
 
 
 def _stale_flags(window: Window, screened: pd.DataFrame, asked: Ints) -> Iterator[TrustFlag]:
     """Where the model has gone without news of the tool."""
     yield TrustFlag(is_overdue(window.runs, screened)[asked], "too long since a measurement on this tool")
-    is_held = pd.Series(np.nan, index=window.runs.index)
-    is_held[screened["row"].to_numpy()] = screened["reason"].str.startswith(GAUGE_CHANGE).to_numpy(float)
-    follows_held = is_held.groupby(window.runs["tool"]).ffill().to_numpy() == 1
-    yield TrustFlag(follows_held[asked], "the latest measurements are set aside: another unit or gauge")
+    if (is_set_aside := screened["reason"].str.startswith(GAUGE_CHANGE).to_numpy(float)).any():
+        is_held = pd.Series(np.nan, index=window.runs.index)
+        is_held[screened["row"].to_numpy()] = is_set_aside
+        follows_held = is_held.groupby(window.runs["tool"]).ffill().to_numpy() == 1
+        yield TrustFlag(follows_held[asked], "the latest measurements are set aside: another unit or gauge")
 
 
 def _change_flags(
     runs: pd.DataFrame, changes: Sequence[Change], is_measured: Mask, asked: Ints
 ) -> Iterator[TrustFlag]:
     era = eras(runs, changes)
-    since = (pd.Series(is_measured).groupby(era).transform("sum").to_numpy() - is_measured)[asked]
+    since = np.bincount(era + 1, is_measured)[era[asked] + 1] - is_measured[asked]
     measured_after = Counter(
         (changes[n].kind, changes[n].subject) for n in np.unique(era[is_measured]) if n >= 0
     )

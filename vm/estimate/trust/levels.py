@@ -1,14 +1,14 @@
 """The sensors' levels, which are what the checks watch. A sensor's other statistics are noisier."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.wafers import members
 from vm.schemas.names import Feature
 
 _JITTER = 1e-9  # relative differences below this are rounding
@@ -24,19 +24,34 @@ class SensorLevels:
 
     @classmethod
     def of(cls, window: Window) -> Self:
-        features = [Feature.parse(name) for name in window.columns]
-        columns = [column for column, feature in enumerate(features) if feature.is_level]
-        sensors = np.array([features[column].sensor for column in columns], dtype=object)
-        return cls(window.X[:, columns], sensors, window.regime)
+        columns, sensors = _levels_among(tuple(window.columns))
+        return cls(window.X.take(columns, axis=1), sensors, window.regime)
 
     def __getitem__(self, rows: Ints) -> Self:
-        """Every regime must keep a run, so that regimes keep their numbers."""
         return type(self)(self.values[rows], self.sensors, self.regime[rows])
+
+    def select(self, columns: Ints) -> Self:
+        return type(self)(self.values.take(columns, axis=1), self.sensors[columns], self.regime)
+
+    def since(self, rows: Ints, margin: int | None = None) -> tuple[Self, Ints]:
+        """The regimes of `rows`, whole or from a `margin` of runs before them; and their places there."""
+        kept, carried = [], {}
+        for peers in self.regimes:
+            if len(wanted := rows[self.regime[rows] == self.regime[peers[0]]]):
+                first = 0 if margin is None else max(int(peers.searchsorted(wanted.min())) - margin, 0)
+                kept.append(peers[first:])
+                if first and len(gaps := np.flatnonzero(np.isnan(self.values[peers[first]]))):
+                    carried[peers[first]] = gaps, _last_read(self.values[np.ix_(peers[:first], gaps)])
+        chosen = np.sort(np.concatenate(kept))
+        near = self[chosen]
+        for row, (gaps, readings) in carried.items():  # so that `filled` does not depend on the margin
+            near.values[chosen.searchsorted(row), gaps] = readings
+        return near, chosen.searchsorted(rows)
 
     @cached_property
     def regimes(self) -> list[Ints]:
         """The rows of each."""
-        return list(pd.Series(self.regime).groupby(self.regime).indices.values())
+        return list(members(self.regime).values())
 
     @cached_property
     def filled(self) -> Floats:
@@ -63,6 +78,17 @@ class SensorLevels:
         """The columns that nearly always move one way, as wear does. Noise falls as often as it rises."""
         lean, count = np.abs(self.moves.sum(axis=0)), np.count_nonzero(self.moves, axis=0)
         return np.asarray(lean > np.maximum(count / 2, 2 * np.sqrt(count)))
+
+
+@lru_cache(maxsize=64)
+def _levels_among(names: tuple[str, ...]) -> tuple[Ints, np.ndarray]:
+    features = [Feature.parse(name) for name in names]
+    columns = np.flatnonzero([feature.is_level for feature in features])
+    return columns, np.array([features[column].sensor for column in columns], dtype=object)
+
+
+def _last_read(values: Floats) -> Floats:
+    return np.asarray(values[::-1][np.isnan(values[::-1]).argmin(axis=0), np.arange(values.shape[1])])
 
 
 def difference(values: Floats, reference: Floats) -> Floats:

@@ -1,9 +1,8 @@
 """Faults that are no outliers: a vanished or stuck sensor, a set point that moves, a trace cut short."""
 
 import numpy as np
-import pandas as pd
 
-from vm.estimate.trust.levels import SensorLevels
+from vm.estimate.trust.levels import SensorLevels, difference
 from vm.learn.arrays import Ints, Mask
 
 _STUCK = 12  # runs with the very same reading
@@ -29,11 +28,11 @@ def is_missing(levels: SensorLevels) -> Mask:
     return np.asarray(missing)
 
 
-def is_incomplete(levels: SensorLevels, samples: pd.Series) -> Mask:
+def is_incomplete(levels: SensorLevels, samples: Ints) -> Mask:
     """Traces with under half the usual samples, or without many of the levels that most runs have."""
-    usual = samples.groupby(levels.regime).transform("median").to_numpy()
-    lacking = np.zeros(len(samples))
+    usual, lacking = np.zeros((2, len(samples)))
     for rows in levels.regimes:
+        usual[rows] = np.median(samples[rows])
         is_absent = np.isnan(levels.values[rows])
         is_expected = is_absent.mean(axis=0) < 0.1
         lacking[rows] = is_absent[:, is_expected].sum(axis=1) / max(is_expected.sum(), 1)
@@ -53,20 +52,29 @@ def is_stuck(levels: SensorLevels) -> Mask:
     return stuck
 
 
+def is_like_the_last(levels: SensorLevels, rows: Ints) -> Mask:
+    """The readings of `rows` that may be stuck, going by the run before. Few are."""
+    before = np.arange(len(levels.values))
+    for peers in levels.regimes:
+        before[peers[1:]] = peers[:-1]
+    values = levels.values[rows]
+    return np.asarray(~np.isnan(values) & ~(np.abs(difference(values, levels.values[before[rows]])) > 0))
+
+
 def has_moved(levels: SensorLevels) -> Mask:
     """The runs just after a set point first left its value, until it moves again."""
     moved = np.zeros(levels.values.shape, dtype=bool)
     for rows in levels.regimes:
-        is_move = levels.moves[rows] != 0
-        onset, place = is_move.argmax(axis=0), np.arange(len(rows))[:, None]
-        is_read = ~np.isnan(levels.values[rows])
-        is_set_point = (is_read & (place < onset)).sum(axis=0) >= _STEADY
+        steady = np.flatnonzero(~levels[rows[:_STEADY]].moves.any(axis=0))
+        regime = levels.select(steady)[rows]
+        onset, place = (regime.moves != 0).argmax(axis=0), np.arange(len(rows))[:, None]
+        is_set_point = (~np.isnan(regime.values) & (place < onset)).sum(axis=0) >= _STEADY
         # Among thousands of coarse columns, some are always moving for the first time.
         if len(np.unique(onset[is_set_point])) <= max(_RARE * len(rows), _FEW):
             columns = np.flatnonzero(is_set_point)
-            readings, before = levels.filled[np.ix_(rows, columns)], levels.filled[rows[0], columns]
+            readings, before = regime.filled[:, columns], regime.filled[0, columns]
             is_away, since = ~np.isclose(readings, before, rtol=1e-9, atol=0), place - onset[columns]
-            moved[np.ix_(rows, columns)] = is_away & (_streaks(is_away) > since) & (since < _NEW)
+            moved[np.ix_(rows, steady[columns])] = is_away & (_streaks(is_away) > since) & (since < _NEW)
     return moved
 
 
