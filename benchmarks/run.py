@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page", "overview")
-PUBLIC = ("peer", "backfill", "sampling", "accuracy", "faults")
+SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page", "overview", "control", "soak")
+PUBLIC = ("peer", "backfill", "sampling", "accuracy", "faults", "service", "immediate")
 
 
 def main(data: list[str]) -> None:

@@ -5,7 +5,7 @@ import logging
 
 import typer
 
-from vm.cli import evaluating, jobs, keeping, onboarding, planning, reading, reporting, reviewing, status
+from vm.cli import api, evaluating, jobs, keeping, onboarding, planning, reading, reporting, reviewing, status
 from vm.cli.terminal import errors
 from vm.errors import VmError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(jobs.demo, onboarding.init, onboarding.validate, jobs.run, jobs.backfill, jobs.serve),
+    *(jobs.demo, onboarding.init, onboarding.validate, jobs.run, jobs.backfill, jobs.serve, api.api),
     *(status.status, reading.export, reading.explain, planning.measure_next),
     *(evaluating.evaluate, planning.plan),
     *(reporting.report, reviewing.quarantine, reviewing.exclude, reviewing.release, reviewing.withdraw),

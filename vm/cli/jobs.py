@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vm.cli import api
 from vm.cli.terminal import ConfigPath, console, duration, progress
 from vm.errors import ConfigError, VmError
 
@@ -127,6 +128,10 @@ def serve(
         int | None,
         typer.Option(min=1, help="Runs at once; by default one per step, up to the cores."),
     ] = None,
+    has_api: Annotated[bool, typer.Option("--api", help="Also start the HTTP service of `vm api`.")] = False,
+    api_port: api.Port = api.PORT,
+    api_host: api.Host = api.HOST,
+    max_body_mb: api.MaxBody = api.MAX_BODY_MB,
 ) -> None:
     """Run each config now and then on its schedule, with the Prefect UI."""
     steps, out = _load(configs), console()
@@ -142,7 +147,9 @@ def serve(
         out.print("Stop with Ctrl-C.")
 
     serving.schedules(steps)
-    with connected(ui_port=port, is_command=True) as address:
+    # The service starts second, since the server is forked and must not inherit its pipes.
+    service = api.beside(list(steps.values()), api_host, api_port, max_body_mb) if has_api else nullcontext()
+    with connected(ui_port=port, is_command=True) as address, service:
         serving.serve(steps, limit=limit, on_ready=partial(greet, address), say=out.print)
     out.print("Stopped.")
 

@@ -1,5 +1,6 @@
 """The classic methods on the same wafers as the product, to be ranked or served."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,12 +61,17 @@ def check_method(method: str) -> None:
 
 
 def served_instead(
-    method: str, fitted: Fitted, wafers: Wafers, y: Floats, rows: Ints, prediction: Prediction
+    method: str,
+    fitted: Fitted,
+    get_wafers: Callable[[], Wafers],
+    y: Floats,
+    rows: Ints,
+    prediction: Prediction,
 ) -> Floats:
     """The estimates of the configured method. A challenger is fitted afresh, blind to each fold in turn."""
     if method in ("vm", "baseline"):
         return prediction.estimate if method == "vm" else prediction.baseline
-    estimate, fold = np.empty(len(rows)), np.full(len(y), -1)
+    wafers, estimate, fold = get_wafers(), np.empty(len(rows)), np.full(len(y), -1)
     fold[~np.isnan(y)] = find_folds(wafers, ~np.isnan(y), _FOLDS)
     for number in np.unique(fold[rows]):
         data, is_asked = (

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from vm.config import Config
 from vm.errors import ConfigError
 from vm.estimate.maps import MapModel
+from vm.estimate.settings import settings_of
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
 from vm.learn.gp.process import Process
@@ -27,7 +28,6 @@ from vm.store import Store
 _GROWTH = 1.2  # a refit is due when the measurements have grown by this factor
 _OLDEST = pd.Timedelta(days=7)
 _MOST_CATEGORIES = 12  # text columns; each costs a kernel
-_EPOCH = pd.Timestamp(0, tz="UTC")
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,11 @@ class Fitted:
             "constants": json.dumps(asdict(self.model.settings)),
         }
 
-    def is_reset(self, wafers: Wafers) -> pd.DataFrame:
+    def is_reset(self, posterior: Posterior) -> pd.DataFrame:
         """A column for each long-lived wear counter. The other parts go as a matter of course."""
         sensors = sensors_of(self.columns)
-        resets = {sensors[column]: rows for column, rows in self.model.overhauls(wafers).items()}
-        return pd.DataFrame(resets, index=range(len(wafers)), dtype=bool)
+        resets = {sensors[column]: rows for column, rows in posterior.overhauls().items()}
+        return pd.DataFrame(resets, index=range(len(posterior)), dtype=bool)
 
     def by_sensor(self, effects: Floats) -> pd.DataFrame:
         """Sum the effects of each sensor's features."""
@@ -138,10 +138,12 @@ def as_wafers(
     window: Window, columns: list[str], era: Ints | None = None, categories: Sequence[str] = ()
 ) -> Wafers:
     runs = window.runs
-    seconds = (runs["started_at"] - _EPOCH).dt.total_seconds()
+    seconds = runs["started_at"].to_numpy("datetime64[us]").view(np.int64) / 1e6
     labels = {label: runs[label] for label in ("tool", "context", "lot")}
-    texts = window.categories.reindex(index=runs.index, columns=categories).astype("str").fillna("")
-    codes = code(texts.to_numpy().ravel()).reshape(texts.shape)
+    codes = None
+    if categories:
+        texts = window.categories.reindex(index=runs.index, columns=categories).astype("str").fillna("")
+        codes = code(texts.to_numpy().ravel()).reshape(texts.shape)
     return Wafers.of(window.matrix(columns), seconds, codes, name=runs["run_id"], era=era, **labels)
 
 
@@ -160,6 +162,11 @@ def _informative_categories(window: Window) -> list[str]:
 
 
 def sensors_of(columns: list[str]) -> np.ndarray:
+    return _sensors_of(tuple(columns))
+
+
+@lru_cache(maxsize=64)
+def _sensors_of(columns: tuple[str, ...]) -> np.ndarray:
     return np.array([Feature.parse(name).sensor or "step duration" for name in columns], dtype=object)
 
 
@@ -188,12 +195,3 @@ def _view_of(config: Config, sensor: str) -> str | None:
         if any(sensor == pattern or fnmatchcase(sensor, pattern) for pattern in patterns):
             return view
     return None
-
-
-def settings_of(config: Config) -> str:
-    """All that shapes an estimate, apart from the input files' contents."""
-    left_out: dict[str, Any] = dict.fromkeys(["name", "store", "schedule", "dask", "capacity"], True)
-    left_out |= {section: {"path"} for section in ("sensors", "metrology", "maintenance")}
-    left_out["upstream"] = {"__all__": {"path"}}
-    settings = config.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
-    return json.dumps(settings | {"has_maintenance_log": config.maintenance is not None}, sort_keys=True)

@@ -1,6 +1,7 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,18 @@ import pandas as pd
 
 from vm.config import Config
 from vm.estimate import changes as breaks
+from vm.estimate.basis import Basis, Conditioned
 from vm.estimate.challengers import served_instead
 from vm.estimate.fallback import fallback
 from vm.estimate.fitting import Fitted, as_wafers
 from vm.estimate.intervals import calibrate, with_intervals
 from vm.estimate.maps import estimate_maps, lacks_sites, measured_maps
 from vm.estimate.picks import propose
-from vm.estimate.screening import screen, usable_values
 from vm.estimate.trust import judge
 from vm.estimate.trust.flags import TrustFlag
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, evenly
-from vm.learn.model import FEWEST_MEASUREMENTS, Posterior
-from vm.learn.wafers import Wafers
+from vm.learn.model import FEWEST_MEASUREMENTS
 from vm.schemas.results import CHANGES
 
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
@@ -39,6 +39,10 @@ class Task:
     forecasts: pd.DataFrame  # first estimates made before the run's measurement, indexed by run_id
     budget: int  # wafers to propose for measuring
     sites: pd.DataFrame | None = None  # the readings behind the measurements, where there are sites
+    is_judged: bool = True  # without, a model's estimates lack `trust`, `reason` and `was_measured`
+    may_refit: bool = True  # if there is a model at all
+    wants_basis: bool = False  # it is large, and a job's results may have to travel between processes
+    basis: Basis | None = None  # of an earlier result, whose window has only gained unmeasured later runs
 
 
 @dataclass(frozen=True)
@@ -49,45 +53,48 @@ class Result:
     record: dict[str, Any] | None = None  # of a model fitted just now
     changes: list[breaks.Change] = field(default_factory=list)
     picks: list[tuple[int, str]] = field(default_factory=list)
+    basis: Basis | None = None
 
 
 def estimate_target(task: Task) -> Result:
     config, window, runs = task.config, task.window, task.window.runs
-    screened = screen(window, task.target)
-    y, horizon = usable_values(screened, len(runs)), config.model.horizon
-    if np.count_nonzero(~np.isnan(y)) < FEWEST_MEASUREMENTS or not window.columns:
+    old_shifts = map(breaks.Change._make, zip(*(task.shifts[name] for name in CHANGES.key), strict=True))
+    changes = [*breaks.logged(runs, task.maintenance), *old_shifts]
+    basis = task.basis or Basis.of(window, task.target, task.forecasts, task.shifts, changes)
+    screened, horizon = basis.screened, config.model.horizon
+    y = np.append(basis.y, np.full(len(runs) - len(basis.y), np.nan))
+    measured = np.flatnonzero(~np.isnan(y))
+    if len(measured) < FEWEST_MEASUREMENTS or not window.columns:
         estimates, flags = fallback(window, y, task.asked)
         estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags))
         picks = propose(window, screened, task.asked, task.budget, horizon)
-        return Result(estimates, screened, picks=picks)
+        return Result(estimates, screened, picks=picks, basis=basis if task.wants_basis else None)
 
-    forecasts = task.forecasts.reindex(runs["run_id"])
-    first_residuals = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy()
+    changes += basis.new_shifts
+    era = breaks.eras(runs, changes)
     maps = measured_maps(screened, task.sites)
-    fitted, posterior, wafers, changes = _up_to_date(task, y, first_residuals, maps)
+    fitted, conditioned, record = _up_to_date(task, basis, y, era, maps)
+    posterior = conditioned.on_all(fitted, window, era)
+    changes += breaks.counter_resets(runs, fitted.is_reset(posterior), changes)
 
-    # All are estimated at once, since much of the work is the same for any number of wafers.
-    is_refit, measured = fitted is not task.fitted, np.flatnonzero(~np.isnan(y))
-    groups = task.asked, measured, evenly(len(y), _FOR_DRIVERS * is_refit)
-    rows = np.unique(np.concatenate(groups))
-    prediction = posterior.predict(rows)
-    _, held_out, sample = (prediction[np.searchsorted(rows, group)] for group in groups)
-    record = fitted.record(window, y, held_out, sample) | {"target": task.target} if is_refit else None
-
+    rows, regime = np.append(measured, task.asked), posterior.wafers.regime
+    prediction = conditioned.held_out + posterior.predict(task.asked)
+    wafers = partial(fitted.wafers, window, era)
     served = served_instead(config.model.method, fitted, wafers, y, rows, prediction)
-    asked, held_out = (
-        replace(prediction, estimate=served)[np.searchsorted(rows, group)] for group in groups[:2]
-    )
-    residuals = (y[measured] - held_out.estimate) / held_out.std
-    calibration = calibrate(residuals, first_residuals[measured], wafers.regime[measured])
+    residuals = (y[measured] - served[: len(measured)]) / conditioned.held_out.std
+    asked = replace(prediction, estimate=served)[len(measured) :]
+    calibration = calibrate(residuals, basis.first_residuals, regime[measured])
     estimates = with_intervals(
-        config, task.target, calibration, asked, wafers.regime[task.asked], runs.iloc[task.asked]
+        config, task.target, calibration, asked, regime[task.asked], runs.iloc[task.asked]
     )
     estimates = estimates.assign(drivers=_drivers(fitted.by_sensor(asked.effects)), model=fitted.name)
     if fitted.map_model and len(maps):
-        std = calibration.std(prediction.std, wafers.regime[rows])
+        std = calibration.std(prediction.std, regime[rows])
         means = runs.iloc[rows].assign(measured=y[rows], estimate=served, std=std)
-        mapped = estimate_maps(config, task.target, fitted.map_model, posterior, wafers, maps, means)
+        means = means[~means.index.duplicated()].sort_index()
+        mapped = estimate_maps(
+            config, task.target, fitted.map_model, posterior, posterior.wafers, maps, means
+        )
         estimates[list(mapped)] = mapped.loc[task.asked].reset_index(drop=True)
 
     lack = f"too few measurements ({len(measured)}) for a {config.model.coverage:.0%} interval"
@@ -95,41 +102,47 @@ def estimate_target(task: Task) -> Result:
         TrustFlag(estimates["lower"].isna().to_numpy(), lack),
         TrustFlag(asked.is_extrapolated, "an excursion, whose size is extrapolated"),
     ]
-    estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags, changes))
+    if task.is_judged:
+        verdicts = judge(window, screened, task.asked, estimates["estimate"], flags, changes)
+        estimates = pd.concat([estimates, verdicts], axis=1)
 
     def covariance(candidates: Ints) -> Floats:
-        std = prediction.std[np.searchsorted(rows, candidates)]
+        std = asked.std[np.searchsorted(task.asked, candidates)]
         std = std / std.max()  # so that picks are the same in any unit
         return np.asarray(posterior.correlation(candidates) * np.outer(std, std))
 
     risk = estimates["out_of_spec"].to_numpy()
     picks = propose(window, screened, task.asked, task.budget, horizon, covariance=covariance, risk=risk)
-    return Result(estimates, screened, fitted, record, changes, picks)
+    basis = replace(basis, conditioned=None if record else conditioned)
+    return Result(estimates, screened, fitted, record, changes, picks, basis if task.wants_basis else None)
 
 
 def _up_to_date(
-    task: Task, y: Floats, first_residuals: Floats, maps: pd.DataFrame
-) -> tuple[Fitted, Posterior, Wafers, list[breaks.Change]]:
-    """The model, fitted afresh if that is due; its posterior; the window as it takes it; and the breaks."""
-    window, runs, fitted = task.window, task.window.runs, task.fitted
-    new_shifts = breaks.shifts(runs, first_residuals, task.target, task.shifts)
-    old_shifts = map(breaks.Change._make, task.shifts[list(CHANGES.key)].itertuples(index=False))
-    changes = [*breaks.logged(runs, task.maintenance), *old_shifts, *new_shifts]
-    era = breaks.eras(runs, changes)
+    task: Task, basis: Basis, y: Floats, era: Ints, maps: pd.DataFrame
+) -> tuple[Fitted, Conditioned, dict[str, Any] | None]:
+    """The model, given the measurements. If it was fitted afresh, also its record."""
+    window, fitted = task.window, task.fitted
+    if fitted and not (task.may_refit and _is_refit_due(task, fitted, basis, y, maps)):
+        if basis.conditioned and basis.conditioned.fits(era):
+            return fitted, basis.conditioned, None
+        return fitted, Conditioned.on_measured(fitted, window, y, era), None
 
-    if (
-        fitted is None
-        or new_shifts
+    fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
+    fitted, measured = fitted.with_maps(posterior, window.runs, maps, y), np.flatnonzero(~np.isnan(y))
+    prediction = posterior.predict(np.append(measured, evenly(len(y), _FOR_DRIVERS)))
+    held_out, sample = prediction[: len(measured)], prediction[len(measured) :]
+    record = fitted.record(window, y, held_out, sample) | {"target": task.target}
+    record |= {"basis": fitted.map_model.basis.dumps()} if fitted.map_model else {}
+    return fitted, Conditioned(posterior, era, held_out), record
+
+
+def _is_refit_due(task: Task, fitted: Fitted, basis: Basis, y: Floats, maps: pd.DataFrame) -> bool:
+    has_shifted = bool(basis.new_shifts) and not task.basis  # or else that refit has been done
+    return (
+        has_shifted
         or lacks_sites(fitted.map_model, maps)
-        or fitted.is_due(task.config, as_wafers(window, []), y, task.cutoff)
-    ):
-        fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
-        fitted = fitted.with_maps(posterior, runs, maps, y)
-        wafers = fitted.wafers(window, era)
-    else:
-        wafers = fitted.wafers(window, era)
-        posterior = fitted.model.condition(wafers, y)
-    return fitted, posterior, wafers, changes + breaks.counter_resets(runs, fitted.is_reset(wafers), changes)
+        or fitted.is_due(task.config, as_wafers(task.window, []), y, task.cutoff)
+    )
 
 
 def _drivers(effects: pd.DataFrame) -> list[str]:

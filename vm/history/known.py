@@ -1,7 +1,9 @@
 """The stored runs and measurements, and the part of them that was known at a cut-off."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,18 @@ class Features:
     numbers: np.ndarray
     categories: pd.DataFrame
 
+    @classmethod
+    def of(cls, runs: pd.DataFrame, first: int = 0, unused: Collection[str] = ()) -> Self:
+        """From rows of the runs table, without the `unused` sensors."""
+        places = {name: place for place, name in enumerate(runs.columns.tolist()) if name not in RUNS.columns}
+        if unused:
+            places = {
+                name: place for name, place in places.items() if Feature.parse(name).sensor not in unused
+            }
+        texts = [places.pop(name) for name in list(places) if name.endswith("|category")]
+        numbers = runs.take(list(places.values()), axis=1).to_numpy(float)
+        return cls(first, list(places), numbers, runs.take(texts, axis=1))
+
 
 class History:
     """Reads the store once, and serves any number of cut-offs."""
@@ -63,14 +77,8 @@ class History:
             started = self.versions["started_at"]
             since, until = started[first], started[min(last + ahead, len(started) - 1)]
             rows = _in_process_order(self.store.read(RUNS, since=since, until=until))
-            rows = rows.drop(columns=list(RUNS.columns))
-            if unused := set(self.store.state["ingest"].get("unused_sensors", ())):
-                rows = rows[[name for name in rows if Feature.parse(name).sensor not in unused]]
-            is_text = rows.columns.str.endswith("|category")
-            numbers = rows.loc[:, ~is_text]
-            self._features = Features(
-                int(started.searchsorted(since)), list(numbers), numbers.to_numpy(float), rows.loc[:, is_text]
-            )
+            unused = set(self.store.state["ingest"].get("unused_sensors", ()))
+            self._features = Features.of(rows, int(started.searchsorted(since)), unused)
         return self._features
 
     def digest(self, cutoff: pd.Timestamp) -> str:

@@ -13,7 +13,8 @@ from vm.schemas.names import SEPARATOR, Feature
 from vm.store.lookup import is_in
 
 _MOST_MEASURED = 2500  # the graph solve grows with the cube of this
-_MOST_CATEGORIES = 20  # values of a text column, for each to become a column of X
+MOST_CATEGORIES = 20  # values of a text column, for each to become a column of X
+_STRIDES = 20  # in the length of a window
 _OVERLAP = 8  # neighbouring windows share one part in this many, so that no run is estimated at an edge
 
 
@@ -27,9 +28,25 @@ class Window:
     measurements: pd.DataFrame  # of targets; `row` is the run's position
     categories: pd.DataFrame = field(default_factory=pd.DataFrame)  # the text columns, however many values
 
+    def __getitem__(self, rows: slice) -> "Window":
+        """Some of the runs, without their measurements."""
+        runs, categories = (table.iloc[rows].reset_index(drop=True) for table in (self.runs, self.categories))
+        return Window(runs, self.columns, self.X[rows], self.measurements[:0], categories)
+
     @cached_property
     def regime(self) -> np.ndarray:
-        return np.asarray(self.runs.groupby(["tool", "context"]).ngroup())
+        tool, context = (pd.factorize(self.runs[name].array, sort=True)[0] for name in ("tool", "context"))
+        return np.asarray(pd.factorize(tool * len(self.runs) + context, sort=True)[0])
+
+    def goes_on_from(self, earlier: "Window") -> bool:
+        """Whether it has the same columns, and the same runs up to the last measured one."""
+        count, names = (
+            int(earlier.measurements["row"].to_numpy().max(initial=0)) + 1,
+            ["run_id", "ended_at", "tool"],
+        )
+        return self.columns == earlier.columns and self.runs[names][:count].equals(
+            earlier.runs[names][:count]
+        )
 
     def matrix(self, columns: list[str]) -> np.ndarray:
         """`X` in other columns; NaN for one that no run here has."""
@@ -47,7 +64,7 @@ def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.
     measured = np.concatenate([[0], np.cumsum(is_in(known.runs["run_id"], targets["run_id"]))])
 
     def start_for(end: int) -> int:
-        return max(0, end - size, int(np.searchsorted(measured, measured[end] - _MOST_MEASURED)))
+        return max(first_position(end, size), int(np.searchsorted(measured, measured[end] - _MOST_MEASURED)))
 
     def end_for(start: int) -> int:
         return min(
@@ -65,16 +82,25 @@ def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.
             end = max(min(due[-1] + 1 + margin, end - 1), end_for(0))
 
 
+def first_position(end: int, size: int) -> int:
+    """Of a window of up to `size` runs. It moves in strides, so that most new runs leave it where it is."""
+    stride = size // _STRIDES
+    return max(0, -((size - end) // stride) * stride)
+
+
+def newest_span(known: Known, size: int) -> slice:
+    return next(spans(known, np.array([len(known.runs) - 1]), size))[0]
+
+
 def latest_window(history: History, known: Known) -> Window:
-    span, _ = next(spans(known, np.array([len(known.runs) - 1]), history.config.model.window))
-    return load_window(history, known, span)
+    return load_window(history, known, newest_span(known, history.config.model.window))
 
 
 def bare_window(known: Known, span: slice) -> Window:
     """The runs and their targets' measurements, without any feature."""
     runs = known.runs.iloc[span].reset_index(drop=True)
     runs["tool"] = runs["route"].map(usual_routes(runs["route"]))
-    return Window(runs, [], np.zeros((len(runs), 0)), _within(runs, known, "target"))
+    return Window(runs, [], np.zeros((len(runs), 0)), within(runs, known, "target"))
 
 
 def load_window(history: History, known: Known, span: slice) -> Window:
@@ -84,16 +110,13 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     everyone = np.arange(len(runs))
     is_by_position = sensors.step is not None and sensors.step == sensors.tool
     routes = runs.groupby("tool").indices if is_by_position else {"": everyone}
-    blocks = [
-        (on_route, *_by_position(features, rows[on_route], route)) for route, on_route in routes.items()
-    ]
+    blocks = [(on_route, *by_position(features, rows[on_route], route)) for route, on_route in routes.items()]
     categories = features.categories.iloc[rows].reset_index(drop=True)
     for name, values in categories.items():
-        if values.nunique() <= _MOST_CATEGORIES:
+        if values.nunique() <= MOST_CATEGORIES:
             flags = pd.get_dummies(values, dtype=float).mask(values.isna(), axis=0)
-            names = [Feature.parse(name)._replace(statistic=f"is {v}".replace("|", "/")).name for v in flags]
-            blocks.append((everyone, names, flags.to_numpy()))
-    for name, inputs in _within(runs, known, "input").groupby("target"):
+            blocks.append((everyone, [flag_name(name, value) for value in flags], flags.to_numpy()))
+    for name, inputs in within(runs, known, "input").groupby("target"):
         blocks.append(
             (inputs["row"].to_numpy(), [Feature(name, "", "value").name], inputs[["value"]].to_numpy())
         )
@@ -105,13 +128,18 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     return Window(runs, list(columns), X, bare.measurements, categories)
 
 
-def _within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
+def flag_name(column: str, value: str) -> str:
+    """The column of `X` that says whether a text column has this value."""
+    return Feature.parse(column)._replace(statistic=f"is {value}".replace("|", "/")).name
+
+
+def within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
     found = known.measurements[known.measurements["role"] == role]
     found = found.assign(row=pd.Index(runs["run_id"]).get_indexer(found["run_id"]))
     return found[found["row"] >= 0].sort_values("row", kind="stable")
 
 
-def _by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:
+def by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:
     """The columns that these runs have, with the chambers of `route` renamed to their positions."""
     values = features.numbers[rows]
     present = np.flatnonzero(~np.isnan(values).all(axis=0))

@@ -68,12 +68,6 @@ class Model:
     def pseudo_labels(self) -> int:
         return max(trees.pseudo_labels for trees in self.trees)
 
-    def overhauls(self, wafers: Wafers) -> dict[int, Mask]:
-        """For the column of each long-lived counter, the wafers at which it was reset."""
-        counters = self.graph.mapping.counters
-        resets = is_reset(Chain(wafers.time, wafers.tool).steps(counters.wear(wafers.X)))
-        return {int(counters.columns[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
-
     def scores(self, wafers: Wafers) -> Floats:
         """The normal scores of all columns, with 0 for a missing reading."""
         return self.graph.mapping.scores.transform(wafers.X, wafers.regime)

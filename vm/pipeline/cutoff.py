@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +19,9 @@ from vm.history.known import History, Known
 from vm.history.series import LIVE, Series
 from vm.history.window import Window, load_window, spans
 from vm.ingest.metrology.maps import SiteReadings
-from vm.pipeline.audit import stage_estimates
+from vm.pipeline.audit import stage_estimates, stage_models
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
-from vm.schemas.results import CHANGES, FIRST_ESTIMATES, MAP_BASES, MODELS, PICKS, SCREENING
+from vm.schemas.results import CHANGES, FIRST_ESTIMATES, PICKS, SCREENING
 
 if TYPE_CHECKING:
     from vm.estimate.target import Result, Task
@@ -54,6 +54,15 @@ class Tally:
     changes: list[dict[str, object]] = field(default_factory=list)  # CHANGES rows
 
 
+def estimate_rows(tasks: list[Task], results: list[Result]) -> pd.DataFrame:
+    """Each target's estimates beside their runs, indexed by their places among the asked."""
+    runs = tasks[0].window.runs.iloc[tasks[0].asked].reset_index(drop=True)
+    runs = runs.rename(columns={"ended_at": "processed_at"})
+    labels = (pd.DataFrame({"target": task.target, "known_at": task.cutoff}, runs.index) for task in tasks)
+    pairs = zip(results, labels, strict=True)
+    return pd.concat([pd.concat([runs, result.estimates, label], axis=1) for result, label in pairs])
+
+
 class Advancer:
     """Works on one series of a store that is open for writing."""
 
@@ -69,6 +78,7 @@ class Advancer:
         self.history, self.series, self.map_tasks, self.run_part = history, series, map_tasks, run_part
         self.config, self.store = history.config, history.store
         self.tally, self._sites = Tally(), SiteReadings(self.config, self.store)
+        self._last: tuple[Known, Window, list[Result]] | None = None
 
     @cached_property
     def _weights(self) -> Weights:
@@ -90,8 +100,10 @@ class Advancer:
             if progress:
                 progress("Estimating runs", done, len(due))
             window, is_newest = load_window(self.history, known, span), span.stop == len(known.runs)
-            tasks = self._tasks(known, window, asked, is_newest, has_picks)
-            results = self._estimate(tasks)
+            tasks = self.tasks(known, window, asked, is_newest=is_newest, has_picks=has_picks)
+            results = self._estimate(self._with_bases(known, tasks) if is_newest else tasks)
+            if is_newest:
+                self._last = None if any(result.record for result in results) else (known, window, results)
             self._stage_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])
             for task, result in zip(tasks, results, strict=True):
                 self._stage_findings(task, result, is_newest)
@@ -108,6 +120,20 @@ class Advancer:
         self.series.save(self.store)
         return True
 
+    def _with_bases(self, known: Known, tasks: list[Task]) -> list[Task]:
+        """A replay's cut-off that brings no measurement goes on from what the last one worked out."""
+        if self.map_tasks is not map or self.series.name == LIVE:
+            return tasks
+        tasks = [replace(task, wants_basis=True) for task in tasks]
+        if self._last:
+            earlier, window, results = self._last
+            is_same = earlier.measurements.index.equals(known.measurements.index)
+            if is_same and tasks[0].window.goes_on_from(window):
+                return [
+                    replace(task, basis=result.basis) for task, result in zip(tasks, results, strict=True)
+                ]
+        return tasks
+
     def _estimate(self, tasks: list[Task]) -> list[Result]:
         """Among several targets, each is a part."""
         from vm.estimate.target import estimate_target
@@ -116,8 +142,8 @@ class Advancer:
         run_part = self.run_part if len(tasks) > 1 else run_directly
         return [run_part(f"Estimate {task.target}", partial(next, results)) for task in tasks]
 
-    def _tasks(
-        self, known: Known, window: Window, asked: np.ndarray, is_newest: bool, has_picks: bool
+    def tasks(
+        self, known: Known, window: Window, asked: np.ndarray, *, is_newest: bool, has_picks: bool
     ) -> list[Task]:
         from vm.estimate.target import Task
 
@@ -151,17 +177,13 @@ class Advancer:
         self, tasks: list[Task], results: list[Result], is_new: np.ndarray, causes: pd.Series
     ) -> None:
         name, cutoff = self.series.name, tasks[0].cutoff
-        runs = tasks[0].window.runs.iloc[tasks[0].asked].reset_index(drop=True)
+        rows = estimate_rows(tasks, results)
         origin: str | np.ndarray = "backfill"
         if name == LIVE:
             # After downtime, all that came in the meantime is live. History found on arrival is not.
             recent = min(cutoff - self.config.model.horizon, self.series.reached or cutoff)
-            origin = np.where(runs["ready_at"] > recent, "live", "hindsight")
-        runs = runs.rename(columns={"ended_at": "processed_at"}).assign(
-            known_at=cutoff, origin=origin, is_new=is_new, cause=causes.array
-        )
-        pairs = zip(tasks, results, strict=True)
-        rows = pd.concat([runs.join(result.estimates).assign(target=task.target) for task, result in pairs])
+            origin = np.where(rows["ready_at"] > recent, "live", "hindsight")
+        rows = rows.assign(origin=origin, is_new=is_new[rows.index], cause=causes.array[rows.index])
         stage_estimates(self.store, name, rows)
 
         trust = rows["trust"].to_numpy().reshape(len(tasks), -1)[:, is_new]
@@ -177,10 +199,7 @@ class Advancer:
         if result.record:
             log.info("Fitted %s on %d measurements", task.target, result.record["measurements"])
             self.tally.refits += 1
-            self.store.upsert(MODELS, pd.DataFrame([result.record]), series=name)
-            if result.fitted and result.fitted.map_basis:
-                basis = result.record | {"basis": result.fitted.map_basis}
-                self.store.upsert(MAP_BASES, pd.DataFrame([basis])[list(MAP_BASES.columns)], series=name)
+            stage_models(self.store, name, [result.record])
             if is_newest and result.fitted:
                 self._weights.save(task.target, result.fitted)
         had = set(

@@ -1,5 +1,6 @@
 """Tables as users get them: their own key columns back, in Parquet or CSV."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -12,9 +13,11 @@ from vm.pipeline.moments import moment
 from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
+from vm.store import Store
 
 __all__ = ["estimates", "write_table"]
 
+_MOVED = pd.Timedelta(weeks=1)  # how far a correction may have moved a run from its first estimate
 _COLUMNS = [
     *("target", "processed_at", "measured", "estimate", "baseline", "lower", "upper", "out_of_spec"),
     *("trust", "reason", "drivers", "known_at", "origin", "model"),
@@ -28,18 +31,39 @@ def estimates(config: Config, *, first: bool = False, since: datetime | str | No
 
 def with_run_ids(config: Config, *, first: bool, since: datetime | str | None) -> pd.DataFrame:
     """As `estimates`, indexed by the runs' ids, which no correction changes."""
-    store = open_store(config)
-    rows = read_estimates(store, first=first)
-    rows = rows[rows["target"].isin(config.metrology.all_targets)].reset_index(drop=True)
+    store = open_store(config, with_inbox=True)
+    rows = read_estimates(store, first=first, with_inbox=True)
     if since is not None:
         changed_at = rows["known_at"] if first else rows["revised_at"].fillna(rows["known_at"])
         rows = rows[changed_at > moment(since, config)]
-    identity = ["run_id", "key", "started_at"]
-    runs = pd.concat([store.read(RUNS, columns=[*identity, "lot"]), rows[identity]]).drop_duplicates("run_id")
+    return _with_passes(config, store, rows)
+
+
+def of_wafers(
+    config: Config, store: Store, is_wanted: Callable[[pd.Series], pd.Series], *, first: bool
+) -> pd.DataFrame:
+    """As `with_run_ids`, for the wafers whose key `is_wanted`."""
+    runs = store.read(RUNS, columns=["key", "started_at"])
+    since = runs.loc[is_wanted(runs["key"]), "started_at"].min()
+    rows = read_estimates(
+        store, first=first, since=None if pd.isna(since) else since - _MOVED, with_inbox=True
+    )
+    return _with_passes(config, store, rows[is_wanted(rows["key"])])
+
+
+def as_exported(config: Config, rows: pd.DataFrame) -> pd.DataFrame:
+    """Estimates that bring their `pass`, `lot` and `measured`."""
+    return with_user_columns(config, rows, columns_of(config))
+
+
+def _with_passes(config: Config, store: Store, rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows[rows["target"].isin(config.metrology.all_targets)].reset_index(drop=True)
+    identity = ["run_id", "key", "started_at", "lot"]  # an answer that no job has stored yet brings its lot
+    runs = pd.concat([store.read(RUNS, columns=identity), rows.filter(identity)]).drop_duplicates("run_id")
     rows["lot"] = rows["run_id"].map(runs.set_index("run_id")["lot"])
     passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
     rows = rows.assign(**{"pass": rows["run_id"].map(passes)})
-    return with_user_columns(config, rows, columns_of(config)).set_index(rows["run_id"])
+    return as_exported(config, rows).set_index(rows["run_id"])
 
 
 def columns_of(config: Config) -> list[str]:

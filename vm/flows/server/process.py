@@ -19,7 +19,7 @@ from prefect.settings import get_current_settings
 from vm.flows import companion, journal
 from vm.flows.reporting import reporting_to
 from vm.flows.server import PRIVATE, STANDING, apps
-from vm.flows.server.origins import same_origin_only
+from vm.origins import same_origin_only
 
 PATIENCE_S = 120  # for the last notifications
 _BATCH_S = 1

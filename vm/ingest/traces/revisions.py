@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from vm.config.sources import Inputs
@@ -18,6 +19,7 @@ from vm.schemas.inputs import PRESENT, RUNS
 from vm.schemas.names import SEPARATOR, Feature
 from vm.schemas.table import CORRECTED, REREAD
 from vm.store.lookup import is_in
+from vm.store.manifest import POST
 
 ROUNDING = pd.Timedelta(seconds=1)  # by which a time in JSON may differ from that in a file
 _WHO = ["run_id", "key", "aliases", "started_at"]
@@ -69,7 +71,7 @@ def revise_runs(
     new = new.join(old[unused])
     new["ready_at"] = _ready_at(ledger, old["ready_at"], new["ready_at"])
     before, after = old.align(new)
-    differs = (before.ne(after) & (before.notna() | after.notna())).groupby(level="run_id").any()
+    differs = _differs(ledger, before, after).groupby(level="run_id").any()
     changed = differs.index[differs.drop(columns=_BOOKKEEPING).any(axis=1)]
     rewritten = changed.union(differs.index[differs["sources"] | differs["presence"]])
     old, fresh = old.reset_index(), new.reset_index()
@@ -103,6 +105,18 @@ def follow_sensor_settings(ledger: Ledger, listing: Listing) -> None:
     format = SensorFormat(ledger.config)
     unused = {Feature.parse(name).sensor for name in ledger.store.read(RUNS) if _is_unused(format, name)}
     ledger.state["unused_sensors"] = sorted(unused)
+
+
+def _differs(ledger: Ledger, before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+    """Cell by cell. Between a post and a file, the digits that JSON writers drop are no difference."""
+    differs = before.ne(after) & (before.notna() | after.notna())
+    is_posted = before["sources"].str.match(POST.pattern, na=False) | ledger.has_whole_runs
+    if is_posted.any():
+        names = before.select_dtypes(float).columns.intersection(after.select_dtypes(float).columns)
+        is_close = np.isclose(before[names], after[names], rtol=1e-9, atol=1e-7)
+        rounded = pd.DataFrame(is_close & is_posted.to_numpy()[:, None], differs.index, names)
+        differs &= ~rounded.reindex(columns=differs.columns, fill_value=False)
+    return differs
 
 
 def _ready_at(ledger: Ledger, old: pd.Series, new: pd.Series) -> pd.Series:

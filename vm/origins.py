@@ -1,7 +1,7 @@
 """Keeps other web pages away from a server on loopback.
 
 CORS only hides the answers. A page could still send a plain POST, open a websocket, or point its own
-host name at 127.0.0.1, and whoever can call Prefect's API can make its runner execute code.
+host name at 127.0.0.1, and then post made-up wafers to the service, or make Prefect's runner execute code.
 """
 
 import re
@@ -11,16 +11,22 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+_LOOPBACK = re.compile(r"(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
 
 
-def same_origin_only(app: ASGIApp) -> ASGIApp:
-    """Let in the server's own pages, and programs, which send no origin."""
+def same_origin_only(app: ASGIApp, *, is_local: bool = True) -> ASGIApp:
+    """Let in the server's own pages, and programs, which send no origin.
+
+    A server that is not `is_local` goes by any name, and must ask for a token.
+    """
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         host = headers.get("host", "")
-        if _LOOPBACK.fullmatch(host) and headers.get("origin") in (None, f"http://{host}"):
+        if (_LOOPBACK.fullmatch(host) or not is_local) and headers.get("origin") in (None, f"http://{host}"):
             await app(scope, receive, send)
         elif scope["type"] == "websocket":
             await WebSocketClose()(scope, receive, send)

@@ -1,0 +1,98 @@
+"""One CMP trace over HTTP against a warm `jobs.run`, on a month, on all of the data, and on a year of copies.
+
+python benchmarks/service.py DATA [HISTORY...]  # month, cmp or year
+python benchmarks/service.py DATA --jobs        # only `jobs.run`, as for an earlier release on PYTHONPATH
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measuring import apart
+from serving import as_json, service
+from traces import set_up
+
+KEY = ["WAFER_ID", "STAGE"]
+HISTORIES = {"month": 1_290, "cmp": 2_629, "year": 15_600}  # runs; the data has about 43 a day
+POSTED, BY_FILE = 200, 7
+SHARE = 0.1
+
+
+def read_cmp(data: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The samples, with the number of their `run` in order of ending, and all measurements."""
+    traces = pd.concat(map(pd.read_parquet, sorted(data.glob("cmp/traces/*"))), ignore_index=True)
+    traces["run"] = traces.groupby(KEY)["TIMESTAMP"].transform("max").rank(method="dense").astype(int) - 1
+    measured = pd.concat(map(pd.read_csv, sorted(data.glob("cmp/metrology/*.csv"))))
+    measured = measured.merge(traces[[*KEY, "run"]].drop_duplicates())
+    return traces, measured.rename(columns={"AVG_REMOVAL_RATE": "RATE"}).sort_values("run")
+
+
+def write_history(data: Path, folder: Path, runs: int) -> tuple[list[pd.DataFrame], dict[int, pd.DataFrame]]:
+    """Load so many runs, going back into earlier copies. Return the last traces, and their measurements."""
+    from vm.config import load_config
+    from vm.pipeline import jobs
+
+    traces, measured = read_cmp(data)
+    count = traces["run"].max() + 1
+    end, chosen = count - POSTED, measured.sample(frac=SHARE, random_state=0)
+    for copy in range(-(-(runs - end) // count) + 1):
+        for name, rows in (("traces", traces), ("metrology", chosen)):
+            rows = rows[(rows["run"] - copy * count).between(end - runs, end - 1)].drop(columns="run")
+            rows["WAFER_ID"] += copy * 10**11
+            if name == "traces":
+                rows["TIMESTAMP"] -= copy * 6e6
+                rows.to_parquet(folder / f"traces/{copy}.parquet")
+            else:
+                rows.to_csv(folder / f"metrology/{copy}.csv", index=False)
+    jobs.run(load_config(folder / "vm.toml"))
+    coming, results = (
+        {run - end: rows.drop(columns="run") for run, rows in table[table["run"] >= end].groupby("run")}
+        for table in (traces, chosen)
+    )
+    return list(coming.values()), results
+
+
+def time_jobs(folder: Path, coming: list[pd.DataFrame]) -> float:
+    from vm.config import load_config
+    from vm.pipeline import jobs
+
+    config, seconds = load_config(folder / "vm.toml"), []
+    for number, samples in enumerate(coming[: BY_FILE + 1]):
+        samples.to_parquet(folder / f"traces/new-{number}.parquet")
+        started = time.perf_counter()
+        jobs.run(config)
+        seconds.append(time.perf_counter() - started)
+    return float(np.median(seconds[1:]))
+
+
+def time_service(folder: Path, coming: list[pd.DataFrame], results: dict[int, pd.DataFrame]) -> str:
+    seconds: dict[str, list[float]] = {"runs": [], "measurements": []}
+    with service(folder) as (client, _):
+        for number, samples in enumerate(coming):
+            for what, rows in (("runs", samples), ("measurements", results.get(number))):
+                if rows is not None:
+                    body, started = as_json(rows), time.perf_counter()
+                    client.post(f"/steps/traces/{what}", content=body).raise_for_status()
+                    seconds[what].append(time.perf_counter() - started)
+    figures = [*np.quantile(seconds["runs"], [0.5, 0.99]), np.median(seconds["measurements"])]
+    return " | ".join(f"{figure * 1000:,.0f} ms" for figure in figures)
+
+
+def main(data: Path, options: list[str]) -> None:
+    print("| History | Runs | Warm `jobs.run` | A run over HTTP, median | p99 | A measurement, median |")
+    print("|---|---|---|---|---|---|")
+    for name in [option for option in options if option in HISTORIES] or HISTORIES:
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, "step")).mkdir()
+            coming, results = apart(write_history, data, set_up(folder), HISTORIES[name])
+            job = apart(time_jobs, shutil.copytree(folder, Path(scratch, "copy")), coming)
+            served = "| |" if "--jobs" in options else time_service(folder, coming, results)
+        print(f"| {name} | {HISTORIES[name]:,} | {job * 1000:,.0f} ms | {served} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

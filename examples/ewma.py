@@ -1,0 +1,39 @@
+"""An EWMA run-to-run controller that `vm api` feeds after every wafer. docs/service.md shows its use."""
+
+from collections import defaultdict
+from typing import Any
+
+import httpx
+
+Row = dict[str, Any]
+
+
+class Ewma:
+    """For each tool, it tracks how far wafers would be off target with the recipe left alone."""
+
+    def __init__(self, weight: float) -> None:
+        self.weight, self.offsets = weight, defaultdict[str, float](float)
+
+    def correction(self, tool: str) -> float:
+        """For the tool's next wafer, in the target's unit. Divide by the process gain for the setting."""
+        return -self.offsets[tool]
+
+    def update(self, tool: str, error: float) -> None:
+        self.offsets[tool] += self.weight * (error - self.offsets[tool])
+
+
+class Controller(Ewma):
+    """vm is told each measurement less its wafer's correction, so it estimates the uncorrected process."""
+
+    def __init__(self, weight: float, service: httpx.Client, step: str, target: str) -> None:
+        super().__init__(weight)
+        self.service, self.step, self.target = service, step, target
+
+    def on_run(self, tool: str, samples: list[Row], nominal: float) -> None:
+        (answer,) = self.service.post(f"/steps/{self.step}/runs", json=samples).raise_for_status().json()
+        if answer["trust"] == "ok":  # a doubtful estimate moves no recipe
+            self.update(tool, answer["estimate"] - nominal)
+
+    def on_measurement(self, result: Row, correction: float) -> None:
+        uncorrected = result | {self.target: result[self.target] - correction}
+        self.service.post(f"/steps/{self.step}/measurements", json=[uncorrected]).raise_for_status()

@@ -1,0 +1,105 @@
+"""A request's rows, read as a job will read them, so that what it would set aside is refused at once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from vm.api.rows import RefusedError, parse_rows
+from vm.config import Config
+from vm.ingest.faults import Diagnostics, Entry, UnfitError
+from vm.ingest.formats.columns import fold
+from vm.ingest.metrology.joins import join_keys
+from vm.ingest.metrology.readings import MeasuredFormat, read_readings
+from vm.ingest.posts import as_file, for_posts, metrology_format
+from vm.ingest.traces.revisions import new_ids
+from vm.ingest.traces.samples import SensorFormat
+from vm.ingest.traces.scanning import read_finished
+from vm.pipeline.moments import moment
+from vm.schemas.inputs import RUNS
+from vm.schemas.names import Feature, shown
+from vm.store.inbox import Post, encode
+
+_MOST_FAULTS = 10  # in one message
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A post that is yet to be answered and stored."""
+
+    post: Post
+    rows: pa.Table
+    runs: pd.DataFrame  # the last version of each
+    has_readings: bool
+
+    @property
+    def is_of_runs_alone(self) -> bool:
+        return not self.has_readings
+
+
+class Checker:
+    """It keeps no state, so requests use it side by side."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, inputs = config, for_posts(config)
+        self._sensors, self._metrology = SensorFormat(inputs), metrology_format(inputs)
+        self._joined = [MeasuredFormat(inputs, "metrology", inputs.metrology)]
+        self._joined += [MeasuredFormat(inputs, "upstream", source) for source in inputs.upstream]
+
+    def check(self, name: str, body: bytes, ingested: Mapping[str, Any], *, is_strict: bool) -> Checked:
+        """`ingested` is ingest's state. Unless `is_strict`, bad cells are left for the quarantine."""
+        rows, diagnostics = parse_rows(body, self._config.capacity.columns), Diagnostics()
+        post = Post(name, partial(pa.BufferReader, encode(rows)), moment("now", self._config))
+        try:
+            if post.section == "sensors":
+                runs = self._runs(post, ingested, diagnostics)
+                keys = {*runs["key"], *(key for format in self._joined for key in join_keys(runs, format))}
+                has_readings = self._joined[0].is_embedded and bool(
+                    self._keys(post, self._joined[0], diagnostics)
+                )
+            else:
+                runs, keys, has_readings = RUNS.empty(), self._keys(post, self._metrology, diagnostics), True
+        except UnfitError as error:
+            raise RefusedError(f"The rows cannot be read: {error}.") from error
+        if diagnostics.entries and (is_strict or not keys):
+            faults = map(_in_words, sorted(diagnostics.entries)[:_MOST_FAULTS])
+            raise RefusedError(f"{'. '.join(faults)}. Nothing was stored.")
+        if not keys and has_readings:
+            names = ", ".join(self._config.metrology.names)
+            raise RefusedError(f"No row that the config selects has a value for {names}.")
+        return Checked(replace(post, keys=sorted(keys)), rows, runs, has_readings)
+
+    def _runs(self, post: Post, ingested: Mapping[str, Any], diagnostics: Diagnostics) -> pd.DataFrame:
+        spelling = ingested.get("spelling", {})
+        runs = read_finished(as_file(post), self._sensors, spelling, diagnostics, post.posted_at)
+        if len(runs) > 1:
+            runs = runs.drop_duplicates(["key", "started_at"], keep="last", ignore_index=True)
+        kinds = {(fold(sensor), kind) for sensor, kind in ingested.get("sensors", [])}
+        for name in runs.columns[runs.columns.str.endswith("|category")]:
+            sensor = Feature.parse(name).sensor
+            if (fold(sensor), "number") in kinds and (fold(sensor), "text") not in kinds:
+                reason = (
+                    f"column {sensor!r} holds text such as {runs[name].dropna().iloc[0][:30]!r}, not numbers"
+                )
+                diagnostics.set_aside(Entry("reading", post.name, reason))
+        return runs.assign(run_id=pd.array(new_ids(runs), dtype="str"))
+
+    def _keys(self, post: Post, format: MeasuredFormat, diagnostics: Diagnostics) -> set[str]:
+        """Those of the wafers that have a reading."""
+        refused: dict[str, UnfitError] = {}
+        readings = read_readings([format.open(as_file(post))], refused, diagnostics, set())
+        for error in refused.values():
+            raise error
+        return set(readings["key"])
+
+
+def _in_words(entry: Entry) -> str:
+    about = [
+        f"wafer {shown(entry.key)}" if entry.key else "",
+        f"column {entry.target!r}" if entry.target else "",
+    ]
+    text = ": ".join(filter(None, [", ".join(filter(None, about)), entry.reason]))
+    return text[0].upper() + text[1:]
