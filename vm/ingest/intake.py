@@ -171,4 +171,4 @@ def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.Dat
     new = [(*entry, count) for entry, count in sorted(entries.items()) if counts.get(entry) != count]
     rows = pd.DataFrame(new, columns=[*Entry._fields, "count"]).assign(found_at=ledger.now)
     ledger.store.upsert(QUARANTINE, rows)
-    return QUARANTINE.validate(rows) if new else QUARANTINE.empty()
+    return QUARANTINE.typed(rows) if new else QUARANTINE.empty()

@@ -100,17 +100,22 @@ class Table:
             added[name] = pd.Series("" if is_empty_text else column.default, rows.index, column.dtype)
         return pd.concat([rows, pd.DataFrame(added)], axis=1) if added else rows
 
-    def validate(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows, fixed columns first and in their stored types, or raise with every failure.
+    def typed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows, fixed columns first and in their stored types.
 
         A type is changed only where no value can be: 2.7 does not become 2, nor "False" true.
         """
         rows = rows.reset_index(drop=True)
         fixed = pd.DataFrame({name: _stored(rows[name], dtype) for name, dtype in self.dtypes.items()})
-        self.contract.validate(fixed, inplace=True, lazy=True)
         if rows.shape[1] == fixed.shape[1]:
             return fixed
         return pd.concat([fixed, rows.drop(columns=list(self.columns))], axis=1)
+
+    def validate(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows as `typed`, or raise with every breach of the contract."""
+        rows = self.typed(rows)
+        self.contract.validate(rows.iloc[:, : len(self.columns)], inplace=True, lazy=True)
+        return rows
 
 
 def _stored(values: pd.Series, dtype: str) -> pd.Series:

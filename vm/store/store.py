@@ -27,17 +27,19 @@ class Store:
     """A view of the store as of its last commit, plus the changes staged on it since.
 
     Without a `root` it lives in memory alone, each table in one piece. To commit, get it from `writing`.
+    One that `is_scratch` will never be committed, so its rows are not held to their contracts.
     """
 
-    def __init__(self, root: Path | Address | None = None, *, is_writer: bool = False) -> None:
-        self._is_writer = is_writer
+    def __init__(
+        self, root: Path | Address | None = None, *, is_writer: bool = False, is_scratch: bool = False
+    ) -> None:
+        self._is_writer, self._is_scratch = is_writer, is_scratch
         self.root, self.folder = root, folder_at(root or Path())
         self._staged: dict[str, pd.DataFrame | bytes] = {}
         self._recent: dict[str, pd.DataFrame] = {}
         self._load = partial(parquet.load, self.folder, root)
-        self._load_columns = lru_cache(_CACHED_PARTS)(
-            self._load
-        )  # a backfill asks for the same at each cut-off
+        # A backfill asks for the same columns at each cut-off.
+        self._load_columns = lru_cache(_CACHED_PARTS)(self._load)
         self.head, self._on_disk = read_head(self.folder, root) if root else (Manifest(), None)
         self.state: dict[str, Any] = copy.deepcopy(self.head.state)
 
@@ -70,7 +72,9 @@ class Store:
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week."""
         if len(rows):
-            for name, new in self._by_part(table, series, table.validate(rows)):
+            for name, new in self._by_part(
+                table, series, table.typed(rows) if self._is_scratch else table.validate(rows)
+            ):
                 kept = self._without(table, name, new)
                 self._staged[name] = pd.concat([kept, new] if len(kept) else [new], ignore_index=True)
 

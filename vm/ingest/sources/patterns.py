@@ -5,8 +5,6 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
-from fsspec.utils import glob_translate
-
 from vm.config import Address, Query
 from vm.config.fields import Origin
 from vm.ingest.sources.files import PARQUET, TEXT, WORKBOOK
@@ -53,6 +51,8 @@ def match(rest: str, name: str) -> str | None:
     """Whether the wildcards fit a name itself ("file"), or one of its folders ("folder")."""
     if not rest:
         return "file" if name in ("", ".") else "folder"
+    from fsspec.utils import glob_translate  # slow to import, and listing a disk has no use for it
+
     fits = re.compile(glob_translate(re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", rest))).match
     if fits(name):
         return "file"

@@ -21,11 +21,10 @@ def find_tails(samples: pl.DataFrame, config: Sensors) -> list[pl.DataFrame]:
     """The samples of the wafers that were sampled within `quiet` of the end of a recent file."""
     if config.layout == "summary" and not (config.step or config.long):
         return []
-    at, ends = pl.col("at"), samples.group_by("source", "key").agg(pl.max("at"))
-    is_open = (at >= at.max().over("source") - _ticks(config.quiet)) & (
-        at >= at.max() - _ticks(config.pass_gap)
-    )
-    tails = samples.filter(pl.col("key").is_in(ends.filter(is_open)["key"].implode()))
+    at = pl.col("at")
+    recent = samples.select("source", "key", "at").filter(at >= at.max() - _ticks(config.pass_gap))
+    keys = recent.filter(at >= at.max().over("source") - _ticks(config.quiet))["key"].unique()
+    tails = samples.filter(pl.col("key").is_in(keys.implode()))
     return [_newest(tails, config).rechunk()]
 
 
