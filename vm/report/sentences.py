@@ -45,7 +45,7 @@ def verdict(comparison: Comparison) -> list[str]:
     """What is known about one target, most telling first."""
     chosen, lines = comparison.evidence, []
     if chosen and comparison.model is not None:
-        lines.append(f"Verdict: {comparison.verdict}{scope(comparison)}. {finding(chosen.gain)}")
+        lines.append(f"Verdict: {comparison.verdict}{scope(comparison)}. {finding(comparison, chosen.gain)}")
     if chosen:
         lines.append(f"{label(chosen)}: {figures(chosen)}.")
     if comparison.blind_spots:
@@ -87,15 +87,20 @@ def figures(evidence: Evidence) -> str:
     return f"RMSE {evidence.rmse:.4g} against the baseline's {evidence.baseline_rmse:.4g}{held}"
 
 
-def finding(gain: Gain) -> str:
+def finding(comparison: Comparison, gain: Gain) -> str:
     """The difference from the baseline, and whether it is more than chance."""
     if gain.estimate_mse == gain.baseline_mse:
         return "The unmeasured wafers added nothing, so the estimates were the baseline's."
     difference = f"The mean squared error is {change(gain.share)} than the baseline's"
     if isnan(gain.low):
         return f"{difference}, but on too few measurements."
-    chance = ", which may be chance" if gain.verdict == "no clear difference" else ""
-    return f"{difference}{chance} (95% interval: {change(gain.low)} to {change(gain.high)})."
+    interval = f"(95% interval: {change(gain.low)} to {change(gain.high)})"
+    if comparison.may_be_undone:
+        return (
+            f"{difference} on the measured wafers {interval}. But in the blind spots the estimate departs "
+            "from the baseline by enough to undo that."
+        )
+    return f"{difference}{', which may be chance' * (gain.verdict == 'no clear difference')} {interval}."
 
 
 def change(share: float) -> str:
@@ -105,7 +110,11 @@ def change(share: float) -> str:
 
 
 def scope(comparison: Comparison) -> str:
-    return ", on wafers like the measured ones" if comparison.blind_spots else ""
+    return (
+        ", on wafers like the measured ones"
+        if comparison.blind_spots and not comparison.may_be_undone
+        else ""
+    )
 
 
 def not_covered(blind_spots: list[BlindSpot]) -> str:

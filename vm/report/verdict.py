@@ -45,4 +45,4 @@ def verdict_of(comparison: Comparison) -> Verdict:
     gain, (tone, headline) = comparison.evidence.gain, _HEADLINES[comparison.verdict]
     if gain.estimate_mse == gain.baseline_mse:
         headline = "The same as the baseline"
-    return Verdict(tone, headline + sentences.scope(comparison), sentences.finding(gain))
+    return Verdict(tone, headline + sentences.scope(comparison), sentences.finding(comparison, gain))

@@ -31,6 +31,8 @@ class Comparison:
     replays: list[Evidence] = field(default_factory=list)  # the same of backfills, the longest first
     held_out: Evidence | None = None  # latest estimates, each made without its measurement
     blind_spots: list[BlindSpot] = field(default_factory=list)
+    # For each unmeasured wafer: in a blind spot, how far its estimate lies from the baseline; elsewhere NaN.
+    departures: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def all_evidence(self) -> list[Evidence]:
@@ -50,7 +52,20 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        return self.evidence.gain.verdict if self.evidence and self.model is not None else "no model yet"
+        if not self.evidence or self.model is None:
+            return "no model yet"
+        return "no clear difference" if self.may_be_undone else self.evidence.gain.verdict
+
+    @property
+    def may_be_undone(self) -> bool:
+        """Whether the blind spots could cancel a clear gain, should the baseline be the better one there.
+
+        Their true values are supposed to lie one of the baseline's usual errors beyond it.
+        """
+        if not self.evidence or self.evidence.gain.verdict != "helps" or np.isnan(self.departures).all():
+            return False
+        distance = np.abs(self.departures) / self.evidence.baseline_rmse
+        return bool(np.nan_to_num(1 - (1 + distance) ** 2, nan=self.evidence.gain.low).mean() <= 0)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -92,8 +107,7 @@ def comparisons(
     alike = [other for other in Series.by_precedence(store) if other.settings == series.settings]
     alike.sort(key=lambda other: other.name != series.name)
     latest = [read_estimates(store, series=other, since=since) for other in alike or [series]]
-    measured = pd.concat(latest).dropna(subset="measured").drop_duplicates(["run_id", "target"])
-    measured = measured.sort_values(["started_at", "key"])
+    latest_rows = pd.concat(latest).drop_duplicates(["run_id", "target"]).sort_values(["started_at", "key"])
     first = {other.name: _recent_forecasts(store, other, since) for other in alike}
 
     def compare(target: str) -> Comparison:
@@ -101,15 +115,22 @@ def comparisons(
         live = checked.pop(LIVE, ())
         replays = [Evidence("replayed", rows, name) for name, rows in checked.items() if len(rows)]
         replays.sort(key=lambda replay: -replay.count)
-        rows = measured[measured["target"] == target]
-        held_out = rows.dropna(subset="estimate")
+        rows = latest_rows[latest_rows["target"] == target]
+        measured, unmeasured = rows.dropna(subset="measured"), rows[rows["measured"].isna()]
+        held_out = measured.dropna(subset="estimate")
+        spots = blind_spots(window.runs, is_in(window.runs["run_id"], measured["run_id"]))
+        blind = window.runs["run_id"][sum((spot.is_within for spot in spots), np.zeros(len(window.runs))) > 0]
+        departures = (unmeasured["estimate"] - unmeasured["baseline"]).where(
+            is_in(unmeasured["run_id"], blind)
+        )
         return Comparison(
             target,
             models.loc[target] if target in models.index else None,
             Evidence("live", live) if len(live) else None,
             replays[:1] + [replay for replay in replays[1:] if replay.series == series.name],
             Evidence("held-out", held_out) if len(held_out) else None,
-            blind_spots(window.runs, is_in(window.runs["run_id"], rows["run_id"])),
+            spots,
+            departures.to_numpy(),
         )
 
     return [compare(target) for target in config.metrology.all_targets]
