@@ -3,7 +3,8 @@
 python benchmarks/plans.py CONFIG [--measured 120] [--draws 3] [--first-seed 0]
 
 CONFIG is a step with one target, nearly all of whose wafers are measured. Each plan is then really carried
-out, and its first estimates are scored on the hidden wafers of 30 cut-offs after the first third.
+out, and its first estimates are scored on the hidden wafers of up to 45 cut-offs after the first third.
+Wafers of a regime that has no result yet are a blind spot, and are scored only in `with_blind`.
 """
 
 import argparse
@@ -17,32 +18,26 @@ import pandas as pd
 from vm.config import load_config
 from vm.evaluation.planning import table_of
 from vm.evaluation.protocols import forward
-from vm.evaluation.sampling import Plan, Sampling, is_picked
 from vm.evaluation.subject import Subject
 from vm.evaluation.trial import Trial
 from vm.history.known import History
 from vm.learn.arrays import evenly
 
-IN_A_ROW, CUTOFFS = 5, 30
+IN_A_ROW, CUTOFFS = 5, 45
 
 
-def in_bursts(subject: Subject, truth: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
+def in_bursts(
+    subject: Subject, truth: pd.DataFrame, count: float, size: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """`count` wafers, `size` in a row of one regime at a time, from places drawn at random."""
     order = np.argsort(subject.window.regime[truth["row"]], kind="stable")
-    bursts = order[: len(order) // IN_A_ROW * IN_A_ROW].reshape(-1, IN_A_ROW)
-    return truth.iloc[np.sort(rng.choice(bursts, count // IN_A_ROW, replace=False).ravel())]
+    bursts = order[: len(order) // size * size].reshape(-1, size)
+    return truth.iloc[np.sort(rng.choice(bursts, round(count / size), replace=False).ravel())]
 
 
-def by_plan(sampling: Sampling, truth: pd.DataFrame, plan: Plan, rng: np.random.Generator) -> pd.DataFrame:
-    """Wafers in a row, from any slot on, out of evenly spaced lots."""
-    lot = pd.Series(sampling.lot[truth["row"]])
-    slot, size = lot.groupby(lot).cumcount(), lot.groupby(lot).transform("size")
-    slot -= np.floor(rng.random(lot.max() + 1)[lot] * (size - plan.wafers + 1).clip(1))
-    return truth[
-        is_picked(lot.to_numpy(), 1 / plan.every, rng.random()) & slot.between(0, plan.wafers - 1).array
-    ]
-
-
-def real_rmse(subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, every: timedelta) -> float:
+def real_rmse(
+    subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, every: timedelta
+) -> dict[str, float]:
     """By the function that a scheduled run calls."""
     config = subject.history.config
     history = History(config, subject.history.store)
@@ -55,7 +50,11 @@ def real_rmse(subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, eve
     rows = pd.concat(trial.answers(forward(history, cutoffs), is_in_time=True)).merge(
         truth[["run_id", "value"]]
     )
-    return float(np.sqrt(((rows["vm"] - rows["value"]) ** 2).mean()))
+    runs = subject.window.runs[["run_id", "tool", "context"]]
+    firsts = measured.merge(runs).groupby(["tool", "context"], as_index=False)["available_at"].min()
+    is_covered = rows["run_id"].map(cutoffs) >= rows.merge(firsts, how="left")["available_at"]
+    squares = (rows["vm"] - rows["value"]) ** 2
+    return {"real": squares[is_covered].mean() ** 0.5, "with_blind": squares.mean() ** 0.5}
 
 
 def main() -> None:
@@ -72,22 +71,18 @@ def main() -> None:
     truth, found = subject.truth(target), []
     for seed in range(options.first_seed, options.first_seed + options.draws):
         rng, started = np.random.default_rng(seed), time.process_time()
-        seen = in_bursts(subject, truth, options.measured, rng)
+        seen = in_bursts(subject, truth, options.measured, IN_A_ROW, rng)
         replay = replace(subject, window=replace(subject.window, measurements=seen)).replay(target, every)
         rows = table_of(replay, dict(replay.of_ladder())).assign(cpu_s=time.process_time() - started)
         for name in options.plans:
             wafers, lots = map(int, name.split("x"))
             alike = rows[rows["wafers_per_lot"] == wafers]
             row = alike.loc[(alike["every_nth_lot"] - lots).abs().idxmin()]
-            measured = by_plan(replay.sampling, truth, Plan(wafers, row["every_nth_lot"]), rng)
+            measured = in_bursts(subject, truth, row["share"] * len(subject.window.runs), wafers, rng)
             real = real_rmse(subject, truth, measured, every)
-            is_covered, is_replayed = (
-                row["rmse_low"] <= real <= row["rmse_high"],
-                row["evidence"] == "replayed",
-            )
-            figures = {"real": real, "covered": is_covered, "replayed": is_replayed}
-            found.append({"plan": name, **row[["share", "rmse", "cpu_s"]], **figures})
-            print(seed, row["plan"], f"promised {row['rmse']:.4g}, real {real:.4g}", flush=True)
+            is_covered = row["rmse_low"] <= real["real"] <= row["rmse_high"]
+            found.append({"plan": name, **row[["share", "rmse", "cpu_s"]], **real, "covered": is_covered})
+            print(seed, row["plan"], row["evidence"], found[-1], flush=True)
     means = pd.DataFrame(found).groupby("plan", sort=False).mean()
     print(means.assign(ratio=means["rmse"] / means["real"]).to_string(float_format="{:.3g}".format))
 

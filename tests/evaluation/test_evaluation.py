@@ -10,6 +10,7 @@ from vm.history.known import History
 from vm.history.window import latest_window
 from vm.learn.wafers import Wafers
 from vm.pipeline import jobs
+from vm.report.share_image import share_png
 from vm.simulate import simulate
 from vm.store import Store
 
@@ -82,6 +83,10 @@ def test_the_metrics_by_hand(fab):
     (row,) = scores(answers, ["vm"], fab.config, "depth")
     expected = {"mse": 0.5, "mae": 0.5, "bias": 0, "r2": 0.5, "gain": 0.5, "recall": 0.5, "false_alarms": 0}
     assert {name: row[name] for name in expected} == expected
+
+
+def test_a_history_too_short_to_thin_still_has_its_picture():
+    assert share_png({"depth": pd.DataFrame(columns=["vm", "baseline", "moving average"])})[1:4] == b"PNG"
 
 
 def test_the_command_ranks_methods_under_both_protocols_and_stores_nothing(set_up, tmp_path, command):

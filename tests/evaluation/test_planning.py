@@ -103,7 +103,7 @@ def test_the_cheapest_plan_that_surely_meets_the_tolerance_is_recommended(fab):
     assert [recommend(fab.config, rows, tolerance)[0] for tolerance in (None, 3, 4, 2)] == [1, 1, 2, None]
     assert recommend(fab.config, rows, 2)[1].startswith("No plan")
     assert recommend(fab.config, rows.assign(cost=[1, 2, 3]), 4)[0] == 0
-    fab.set(plan={"max_escapes": 2})
+    fab.set(plan={"max_escapes": 2}, specs={"depth": {"upper": 1}})
     assert recommend(fab.config, rows, 4)[0] == 0
 
 

@@ -110,6 +110,16 @@ def test_first_maps_see_neither_later_nor_gross_readings(tmp_path):
     assert Store(config.store).read(MAP_BASES, series="backfill-1").empty
 
 
+def test_flat_wafers_beside_a_gauges_own_means(tmp_path):
+    fab, _, readings = line(wafers=70)
+    means = readings.drop_duplicates("wafer")[:2].assign(X="MEAN", Y="")
+    readings = pd.concat([readings[50:].astype({"X": str, "Y": str}), means]).assign(thickness_nm=5.0)
+    config = configured(fab, readings, tmp_path)
+    jobs.run(config)
+    assert sites(config)["estimate"].to_numpy() == pytest.approx(np.full(70 * 25, 5))
+    assert (export.estimates(config)["site_out_of_spec"] > 0.9).all()
+
+
 def test_zones_and_nonuniformity_are_targets(fab):
     fab.set(metrology={"site": ["X", "Y"], "zones": ["depth"], "nonuniformity": ["depth"]})
     depth = 100 + np.abs(POINTS).round(-1) // 10 + (POINTS.real > 0)

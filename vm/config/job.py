@@ -88,6 +88,8 @@ class Config(Inputs):
         for section, named in (("specs", self.specs), ("plan.tolerance", self.plan.tolerance)):
             for target in sorted(named.keys() - set(targets)):
                 raise ValueError(f"{section}.{target}: not one of the targets {targets}")
+        if (self.plan.max_escapes is not None or self.plan.escape_cost) and not self.specs:
+            raise ValueError("plan: escapes are wafers out of spec, so add the limits under [specs]")
         for target, spec in self.specs.items():
             try:
                 spec.check([*filter(None, [self.sensors.tool]), *self.sensors.context])

@@ -118,7 +118,7 @@ def estimate_maps(
 
     risk, limits = np.full(len(rows), np.nan), spec_limits(config, target, runs, of_sites=True)
     if (is_told := limits.is_set & ~np.isnan(factor)).any():
-        units = calibration.std(ones, regime)[:, None]
+        units = np.maximum(calibration.std(ones, regime), 1e-6)[:, None]  # a constant target has no errors
         estimates[~is_planned(basis, runs["context"])] = np.nan
         draws = _completed(errors / units[places][-_RECENT:])
         risk[is_told] = any_site_risk(estimates, std * units, draws, limits)[is_told]
@@ -132,7 +132,8 @@ def any_site_risk(estimates: Floats, std: Floats, errors: Floats, limits: SpecLi
     Whole maps keep the correlation among the sites, on which this chance depends.
     """
     draws, counts = np.vstack([errors, -errors]).astype(np.float32), np.zeros(len(estimates))
-    below, above = (((limit[:, None] - estimates) / std).astype(np.float32) for limit in limits)
+    margins = ((limit[:, None] - estimates) / std for limit in limits)
+    below, above = (margin.clip(-1e30, 1e30).astype(np.float32) for margin in margins)
     reach = draws.max(axis=0)
     near = np.flatnonzero(((above < reach) | (below > -reach)).any(axis=1))
     for rows in np.array_split(near, len(near) // _CHUNK + 1):

@@ -69,7 +69,10 @@ def plan(
         chosen, advice[target] = recommend(config, rows, tolerance or config.plan.tolerance.get(target))
         tables.append(rows.assign(is_recommended=rows.index == chosen))
     if not tables:
-        raise VmError(f"Too few measurements to plan with: {skipped}. It takes about 20, from several lots.")
+        raise VmError(
+            f"Too few measurements to plan with: {skipped}. It takes about 20, from several lots. "
+            "They must span several cut-offs too, so for a short history shorten --every."
+        )
     return Planning(pd.concat(tables, ignore_index=True), advice, skipped)
 
 

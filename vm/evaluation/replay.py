@@ -71,7 +71,7 @@ class Replay:
         parts: list[pd.DataFrame] = []
         for number, cutoffs in enumerate(self._stretches):
             phase = (number * 0.618 + 0.5) % 1  # the golden ratio spreads any number of draws evenly
-            parts += self._through(self._results[self.sampling.thinned(plan, phase)], cutoffs)
+            parts += self._through(self._kept(plan, phase, cutoffs.iloc[0]), cutoffs)
         if not parts:
             return pd.DataFrame()
         found = pd.concat(parts).join(self.window.runs[["run_id", "started_at", "tool", "context"]])
@@ -90,13 +90,20 @@ class Replay:
         with_its_lot = (
             rows.groupby("visit")["cutoff"].transform("max").clip(upper=rows["cutoff"] + self.every)
         )
-        return rows.assign(seen_at=(with_its_lot + self.every).clip(lower=rows["available_at"]))
+        seen_at = (with_its_lot + self.every).clip(lower=rows["available_at"])
+        return rows.assign(seen_at=seen_at, regime=self.window.regime[self.sampling.rows])
+
+    @cached_property
+    def _scored(self) -> pd.DataFrame:
+        """Those after the warm-up. Before its regime's first result a run is in a blind spot, and flagged."""
+        rows = self._results.assign(share=self._results["row"] / len(self.window.runs))
+        is_covered = rows["cutoff"] >= rows.groupby("regime")["seen_at"].transform("min")
+        return rows[is_covered & (rows["share"] >= _WARM_UP)]
 
     @cached_property
     def _stretches(self) -> list[pd.Series]:
         """The cut-offs that are scored. History grows by the same factor in each stretch."""
-        share = self._results["row"] / len(self.window.runs)
-        scored = self._results.assign(share=share)[share >= _WARM_UP]
+        scored = self._scored
         cutoffs = scored.drop_duplicates("cutoff")
         count = np.clip(len(cutoffs) * _ENOUGH_SCORED // max(len(scored), 1), _FEWEST_CUTOFFS, _MOST_CUTOFFS)
         cutoffs = cutoffs.iloc[evenly(len(cutoffs), int(count))]
@@ -107,6 +114,16 @@ class Replay:
     def era(self) -> Ints:
         return changes.eras(self.window.runs, changes.logged(self.window.runs, self.maintenance))
 
+    def _kept(self, plan: Plan, phase: float, start: pd.Timestamp) -> pd.DataFrame:
+        """A regime that is due a visit does not wait for it: with none by `start`, its first is kept."""
+        rows, is_kept = self._results, self.sampling.thinned(plan, phase)
+        regimes = rows.assign(is_known=is_kept & (rows["seen_at"] <= start)).groupby("regime")
+        is_due = regimes["visit"].transform("nunique") * self.sampling.visits_kept(plan) >= 1 / 2
+        is_first = (rows["visit"] == regimes["visit"].transform("first")) & (
+            rows.groupby("visit").cumcount() < plan.wafers
+        )
+        return rows[is_kept | (is_first & is_due & ~regimes["is_known"].transform("any"))]
+
     def _through(self, kept: pd.DataFrame, cutoffs: pd.Series) -> Iterator[pd.DataFrame]:
         """As a schedule goes: the weights stay, while each cut-off's runs and results are taken in."""
         model, bare, count = None, as_wafers(self.window, []), -1
@@ -116,7 +133,7 @@ class Replay:
             if len(known.measurements) > count:
                 screened, count = screen(known, self.target), len(known.measurements)
             y = usable_values(screened, end)
-            scored = self._results.loc[self._results["cutoff"] == cutoff, "row"].to_numpy()
+            scored = self._scored.loc[self._scored["cutoff"] == cutoff, "row"].to_numpy()
             case = Case(bare[:end], y, scored)
             if not len(case.measured):
                 continue

@@ -18,7 +18,9 @@ def share_png(curves: dict[str, pd.DataFrame]) -> bytes:
         for method, (colour, line) in _STYLES.items():
             axes.plot(curve.index, curve[method], line, color=colour, label=method)
         axes.set(xscale="log", xlabel="Share of wafers measured", ylabel="MSE of first estimates")
-        if (curve > 0).all(axis=None):  # the sparsest share can be ten times worse than the rest
+        if len(curve) and (curve > 0).all(
+            axis=None
+        ):  # the sparsest share can be ten times worse than the rest
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
             axes.yaxis.set_major_formatter("{x:g}")

@@ -21,7 +21,8 @@ _RINGS = 12
 
 def read_bases(store: Store, models: pd.Series) -> dict[str, SpatialBasis]:
     """The basis of each of these models that has one."""
-    rows = pd.concat(store.read(MAP_BASES, series=series.name) for series in Series.by_precedence(store))
+    tables = [store.read(MAP_BASES, series=series.name) for series in Series.all(store)]
+    rows = pd.concat(tables or [MAP_BASES.empty()])
     rows = rows[rows["model"].isin(models.unique())].drop_duplicates("model")
     return {model: SpatialBasis.loads(text) for model, text in zip(rows["model"], rows["basis"], strict=True)}
 
@@ -38,7 +39,7 @@ def measured_sites(config: Config, store: Store, estimates: pd.DataFrame) -> pd.
 def site_estimates(config: Config, store: Store, estimates: pd.DataFrame) -> pd.DataFrame:
     """For each of the rows of `read_estimates` and each site: its position `row`, the `site` and VALUES.
 
-    A run from before there was a map has a row without an estimate for each site that has been read.
+    A run from before there was a map has a row without an estimate for each site that recurs.
     """
     rows = estimates.assign(row=np.arange(len(estimates)))
     rows = rows[rows["target"].isin(config.metrology.targets)]
@@ -75,7 +76,7 @@ def _composed(config: Config, basis: SpatialBasis, rows: pd.DataFrame) -> pd.Dat
 
 
 def _without_map(rows: pd.DataFrame, readings: pd.DataFrame, lacks_map: pd.Series) -> pd.DataFrame:
-    plans = readings.merge(rows[["row", "target"]]).groupby(["target", "site"], as_index=False).size()
-    most = plans.groupby("target")["size"].transform("max")
-    plans = plans[plans["size"] >= np.minimum(most, 2)]
+    read = readings.merge(rows[["row", "target"]])
+    is_alone = read.groupby("target")["row"].transform("nunique") == 1
+    plans = read.loc[is_alone | read.duplicated(["target", "site"]), ["target", "site"]].drop_duplicates()
     return rows.loc[lacks_map, ["row", "target"]].merge(plans)[["row", "site"]]

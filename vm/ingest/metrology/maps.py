@@ -40,7 +40,8 @@ class SiteReadings:
 
 def read_sites(config: Inputs, store: Store, measurements: pd.DataFrame) -> pd.DataFrame:
     """`measurement_id`, `site` and `value`, for those of the MEASUREMENTS rows that are means over sites."""
-    measurements = measurements[measurements["target"].isin(config.metrology.targets)]
+    is_map = measurements["sites"] > 1  # a lone reading may be a gauge's own MEAN
+    measurements = measurements[is_map & measurements["target"].isin(config.metrology.targets)]
     if measurements.empty:
         return _NONE
     readings = store.read(READINGS)
@@ -58,5 +59,4 @@ def read_sites(config: Inputs, store: Store, measurements: pd.DataFrame) -> pd.D
         means = summarised(rows).reset_index().merge(measurements[["measurement_id", *_IDENTITY]])
         means = means.drop_duplicates("measurement_id", keep="last")[["sitting", "turn", "measurement_id"]]
         found.append(rows.merge(means)[["measurement_id", "site", "value"]])
-    rows = pd.concat(found).drop_duplicates(["measurement_id", "site"], ignore_index=True)
-    return rows[rows["site"] != ""]
+    return pd.concat(found).drop_duplicates(["measurement_id", "site"], ignore_index=True)
