@@ -50,6 +50,24 @@ def test_a_run_with_nothing_new_is_on_record_and_loads_no_learning_library(serve
     assert served.events("beside").count("vm.stale-feed") == 2
 
 
+def test_the_recorder_has_a_client_try_again_while_the_database_is_held(served, tmp_path):
+    code = """
+import asyncio, sqlite3, sys, httpx, sqlalchemy
+from vm.flows.server import apps
+holder = sqlite3.connect(sys.argv[1])
+holder.execute("BEGIN EXCLUSIVE")
+engine = sqlalchemy.create_engine(f"sqlite:///{sys.argv[1]}?timeout=0")
+async def ask():
+    async with apps.recorder() as app:
+        app.get("/held")(lambda: engine.connect().exec_driver_sql("CREATE TABLE runs (name)"))
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(app, raise_app_exceptions=False))
+        print((await client.get("http://127.0.0.1/held")).status_code)
+asyncio.run(ask())
+"""
+    output, errors = served.command(tmp_path / "held.db", code=code).communicate()
+    assert output == "503\n", errors
+
+
 def test_a_bad_config_does_not_stop_the_other_steps(server, step, command):
     mistyped, unfit, good = step("mistyped", "[nonsense]"), step("unfit"), step("good")
     unfit.write_text(unfit.read_text().replace('key = ["wafer"]', 'key = ["absent"]'))

@@ -1,10 +1,15 @@
 """Prefect's server, whole or cut down to what records vm's flows. These imports read the settings."""
 
-from collections.abc import AsyncIterator
+import sys
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+
+_WHOLE = "prefect.server.api.server"
 
 
 @asynccontextmanager
@@ -22,20 +27,35 @@ async def full(*, has_ui: bool) -> AsyncIterator[FastAPI]:
 @asynccontextmanager
 async def recorder() -> AsyncIterator[FastAPI]:
     """Seven of Prefect's thirty routers, and the services that write down tasks and events."""
-    from prefect.server.api import admin, artifacts, events, flow_runs, flows, logs, server, task_runs
+    sys.modules[_WHOLE] = whole = _Deferred(_WHOLE)
+    from prefect.server.api import admin, artifacts, events, flow_runs, flows, logs, task_runs
     from prefect.server.events.services.event_persister import EventPersister
-    from prefect.server.exceptions import ObjectNotFoundError
     from prefect.server.services.task_run_recorder import TaskRunRecorder
-    from sqlalchemy.exc import IntegrityError
 
-    # The first tells a client to try again while another server holds the database.
-    handlers: dict[Any, Any] = {
-        Exception: server.custom_internal_exception_handler,
-        IntegrityError: server.integrity_exception_handler,
-        ObjectNotFoundError: server.prefect_object_not_found_exception_handler,
-    }
-    app = FastAPI(openapi_url=None, exception_handlers=handlers)
+    async def answer_error(request: Request, error: Exception) -> Any:
+        """Above all, it has the client try again while another server holds the database."""
+        return await whole.custom_internal_exception_handler(request, error)
+
+    app = FastAPI(openapi_url=None, exception_handlers={Exception: answer_error})
     for routes in (admin, flows, flow_runs, events, artifacts, logs, task_runs):
         app.include_router(routes.router, prefix="/api")
     async with EventPersister.running(), TaskRunRecorder.running():
         yield app
+
+
+class _Deferred(ModuleType):
+    """Stands for a module of functions until one is called.
+
+    Each change of a run's state imports one, for errors only, from the module that builds all thirty routers.
+    """
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if sys.modules[self.__name__] is self:
+                del sys.modules[self.__name__]
+            return getattr(import_module(self.__name__), name)(*args, **kwargs)
+
+        return call
