@@ -99,9 +99,8 @@ def report(job: str, costs: list[tuple[float, float]], steps: int = 1) -> None:
 
 
 def main(others: list[str]) -> None:
-    ctypes.CDLL(None).prctl(
-        PR_SET_CHILD_SUBREAPER, 1
-    )  # or the CPU of processes that outlive theirs is missed
+    # Adopt the processes that outlive their parents, or their CPU time would be missed.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     checkouts = [Path(__file__).parents[1], *map(Path, others)]
     with tempfile.TemporaryDirectory() as scratch:
         releases = [Release(path.resolve(), Path(scratch, str(n))) for n, path in enumerate(checkouts)]

@@ -90,13 +90,11 @@ def run_many(configs: list[str], as_of: _OptionalTime = "") -> list[Outcome]:
     for path in configs:
         with suppress(ConfigError):  # its own run says why
             steps[path] = load_config(path)
-    shared = {
-        path: step for path, step in steps.items() if not step.secrets
-    }  # workers share their environment
-    for dask in dict.fromkeys(step.dask for step in shared.values() if step.dask):
-        results |= _run_on(
-            dask, {path: step for path, step in shared.items() if step.dask == dask}, as_of or None
-        )
+    # Steps on one Dask worker would see each other's secrets.
+    on_dask = {path: step.dask for path, step in steps.items() if step.dask and not step.secrets}
+    for dask in dict.fromkeys(on_dask.values()):
+        sharing = {path: steps[path] for path in on_dask if on_dask[path] == dask}
+        results |= _run_on(dask, sharing, as_of or None)
     for path in configs:
         if path not in results:
             results[path] = run(path, as_of, return_state=True).result(raise_on_failure=False)
