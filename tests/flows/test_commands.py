@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from typer.testing import CliRunner
 
-import vm.simulate
+import vm.demo
 from vm.cli import app
 from vm.errors import VmError
 
@@ -36,10 +36,11 @@ def test_a_run_needs_no_server_and_keeps_its_task_history(served):
 
 def test_a_run_with_nothing_new_is_on_record_and_loads_no_learning_library(served):
     code = (
-        "import atexit, sys, vm.cli; slow = {'scipy', 'sklearn', 'xgboost', 'matplotlib'};"
+        "import atexit, sys, vm.cli; slow = set(sys.argv.pop().split());"
         "atexit.register(lambda: print(slow & set(sys.modules))); vm.cli.main()"
     )
-    output, errors = served.command("run", served.beside.args[-1], code=code).communicate()
+    slow = "scipy sklearn xgboost matplotlib"
+    output, errors = served.command("run", served.beside.args[-1], slow, code=code).communicate()
     assert (output[:11], output[-6:], errors) == ("0 runs read", "set()\n", "")
     first, second = served.runs("beside at")
     assert second["state_type"] == "COMPLETED"
@@ -85,14 +86,14 @@ def test_a_bad_config_does_not_stop_the_other_steps(server, step, command):
 
 
 def test_the_demo_can_be_repeated(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(vm.simulate, "simulate", partial(vm.simulate.simulate, wafers=100, share=0.2))
+    monkeypatch.setattr(vm.demo, "write_demo", partial(vm.demo.write_demo, wafers=250))
     (tmp_path / ".vm-demo").touch()
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "store").mkdir()
     (tmp_path / "store" / "manifest.json").write_text("left by an earlier demo")
     output = vm_command("demo", tmp_path)
     assert "Simulated" in output
-    assert "100 runs read = 100 estimated" in output
+    assert "250 runs read = 250 estimated" in output
     assert "against the baseline's" in output or "the same as the baseline's" in output
     assert (tmp_path / "report.html").stat().st_size
     assert (tmp_path / "notes.txt").read_text() == "mine"

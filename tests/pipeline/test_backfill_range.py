@@ -44,3 +44,12 @@ def test_a_repeated_or_extended_backfill_says_what_was_there_already(config):
     extended = jobs.backfill(config, end="2025-01-11", every="1d")
     assert extended.cutoffs == 3
     assert "already held the first 2 of" in extended.notes[0]
+
+
+def test_a_run_with_a_reset_clock_does_not_stretch_a_backfill_over_decades(set_up, tmp_path):
+    fab = simulate(wafers=20, share=0.05)
+    summary = fab.summary.copy()
+    summary.loc[0, "processed_at"] -= pd.Timedelta(days=20 * 365)
+    outcome = jobs.backfill(set_up(fab, tmp_path, summary=summary), every="1d")
+    assert outcome.read == 20
+    assert outcome.cutoffs < 14

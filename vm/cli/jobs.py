@@ -28,8 +28,10 @@ _DEMO_MARK = ".vm-demo"
 _AFTER_DEMO = {
     "status {}": "alerts, and the wafers to measure next",
     "export {} estimates.csv": "every wafer's estimate",
+    "export {} sites.csv --sites": "every site's estimate",
     "backfill {}": "replay history, to see the live error",
     "evaluate {}": "compare methods on hidden measurements",
+    "plan {}": "how much to measure",
     "serve {}": "run it hourly, with the Prefect UI",
 }
 
@@ -39,14 +41,13 @@ def demo(
 ) -> None:
     """Simulate a fab, run the main job on it, and print the comparison."""
     from vm.config import load_config
-    from vm.simulate import simulate
+    from vm.demo import write_demo
 
     _claim_for_demo(folder)
-    fab, out = simulate(), console()
-    config = fab.write(folder, name="simulated polish")
+    (config, fab), out = write_demo(folder), console()
     out.print(
-        f"Simulated a polishing line in {folder}: {len(fab.summary):,} wafers, {len(fab.metrology):,} "
-        "measured. None of it is real data."
+        f"Simulated a polishing line in {folder}: {len(fab.summary):,} wafers, "
+        f"{fab.metrology['wafer'].nunique():,} measured at several sites. None of it is real data."
     )
     with _flows():
         from vm.flows import jobs

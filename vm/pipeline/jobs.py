@@ -25,6 +25,8 @@ __all__ = ["Outcome", "backfill", "estimate", "ingest", "replay", "run"]
 
 When = datetime | str | None
 
+_LULL = timedelta(days=7)  # after so long without news, a backfill skips ahead
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -196,9 +198,17 @@ def _plan(
     if len(cutoffs):
         series = _series_to_continue(history, cutoffs[0], every)
         if series.reached or ready.between(cutoffs[0] - every, cutoffs[-1], "right").any():
-            return cutoffs, series
+            return _without_lulls(history, cutoffs, max(every, _LULL)), series
     extent = f"from {_written(ready.min())} to {_written(ready.max())}"
     raise VmError(f"There is no run to replay {asked}. The runs go {extent}.")
+
+
+def _without_lulls(history: History, cutoffs: pd.DatetimeIndex, lull: timedelta) -> pd.DatetimeIndex:
+    """Nothing is due in them, and one file with a reset clock would stretch over decades."""
+    times = history.versions["ready_at"], history.measurements["available_at"], history.maintenance["done_at"]
+    news = pd.DatetimeIndex(pd.concat(times).dropna()).sort_values()
+    has_news = news.searchsorted(cutoffs, "right") > news.searchsorted(cutoffs - lull, "right")
+    return cutoffs[has_news | (cutoffs == cutoffs[-1])]
 
 
 def _written(at: pd.Timestamp) -> str:
