@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleet import VM
 from page import FLAGS
 from playwright.sync_api import sync_playwright
 
@@ -22,7 +21,9 @@ from vm.simulate import simulate
 
 def timed(*arguments: str | Path) -> str:
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run([*VM, *arguments], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", "from vm.cli import main; main()", *arguments], check=True, capture_output=True
+    )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_s = sum(after[:2]) - sum(before[:2])
     return f"{time.perf_counter() - started:.0f} s, {cpu_s:.0f} s of CPU, {after.ru_maxrss / 1e6:.2f} GB"

@@ -132,3 +132,10 @@ def test_another_unit_raises_an_alert_and_moves_no_estimate_until_it_is_put_righ
     assert "10 measurements, from the run of 2025-03-03 18:40" in alerts(status())["gauge-change"]
     jobs.run(step(RUNS % 5 == 0))
     assert "gauge-change" not in alerts(status())
+
+
+def test_a_gauge_offset_in_bulk_history_raises_an_alert_and_leaves_earlier_wafers(step, status):
+    config = step(RUNS % 5 == 0, values=TRUTH + 60 * (RUNS >= 200))
+    jobs.run(config)
+    assert "At 2025-03-03 18:40 UTC on A" in alerts(status())["shift"]
+    assert np.sqrt(np.mean((export.estimates(config)["estimate"] - TRUTH)[175:200] ** 2)) < 2
