@@ -40,28 +40,28 @@ def harm(*, has_noise_view: bool) -> float:
         noise = pd.DataFrame(np.random.default_rng(seed).normal(size=(600, 10 * has_noise_view)))
         rows = estimates(fab, fab.summary.join(noise.add_prefix("noise_")), VIEWS * has_noise_view)
         hidden = rows[rows["measured"].isna()]
-        errors += [((hidden[own] - hidden["thickness_nm"]) ** 2).mean() for own in ("estimate", "baseline")]
+        errors += [((hidden[name] - hidden["thickness_nm"]) ** 2).mean() for name in ("estimate", "baseline")]
     return errors[0] / errors[1]
 
 
 def main() -> None:
     print(f"Nothing to learn from unmeasured wafers: {harm(has_noise_view=False):.3f} of the baseline's MSE")
     print(f"And one view is noise: {harm(has_noise_view=True):.3f}")
-    kept, flagged, live = [], [], []
+    kept, held, flagged, live = [], [], [], []
     for seed in range(100, 120):
         fab = simulate(seed=seed)
         healthy, summary = estimates(fab, fab.summary), fab.summary.copy()
         rows = np.flatnonzero(healthy["measured"].isna())[100::300]
         summary.loc[rows, list(FORCE)] += EXCURSION * np.array(list(FORCE.values()))
-        kept += list(
-            (estimates(fab, summary)["estimate"] - healthy["estimate"])[rows] / (EXCURSION * FORCE_NM)
-        )
+        moved, effect = estimates(fab, summary).iloc[rows], EXCURSION * FORCE_NM
+        kept += list((moved["estimate"] - healthy["estimate"][rows]) / effect)
+        held += list((moved["thickness_nm"] + effect).between(moved["lower"], moved["upper"]))
         flagged.append((healthy["trust"] != "ok").mean())
         if len(live) < 8:  # once the first third has taught it
             live.append(estimates(fab, fab.summary, is_live=True)[400:])
     shares = f"median {np.median(kept):.2f}, {min(kept):.2f} to {max(kept):.2f}"
     print(f"Of {len(kept)} excursions, the share kept: {shares}")
-    print(f"Excursions that kept 80% or more: {np.mean(np.array(kept) >= 0.8):.0%}")
+    print(f"Excursions within their intervals: {np.mean(held):.0%}")
     print(f"Healthy wafers with low trust: {np.mean(flagged):.1%}")
     first = pd.concat(live)
     is_low, has_new_pad = first["trust"] != "ok", first["reason"].str.contains("pad_usage was reset")

@@ -25,10 +25,10 @@ class Settings:
     linear_variance: float = 0.3
     labeled_only_linear_variance: float = 0.06
     nonlinear_variance: float = 0.3
-    regime_share: float = 0.15  # of those two, how much more is peculiar to a regime
+    regime_share: float = 0.5  # of those two, how much more is peculiar to a regime
     noise_variance: float = 0.1
     own_run_odds: float = 1.0  # the log odds of a wafer's own readings against a smoothed layer
-    lag_odds: float = -1.0  # and of a lagged layer
+    lag_odds: float = -1.5  # and of a lagged layer
 
     # Prior standard deviations, on a log or logit scale.
     variance_width: float = 2.0

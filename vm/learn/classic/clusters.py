@@ -162,6 +162,7 @@ class GaussianMixtureRegressor(RegressorMixin, BaseEstimator):
             self.log_likelihoods_.append(logsumexp(densities, axis=0).mean())
             if (np.abs(np.diff(self.log_likelihoods_[-2:])) < self.tol).any():
                 break
+        self.n_iter_ = len(self.log_likelihoods_)
         return self
 
     def predict(self, X: ArrayLike) -> Floats:

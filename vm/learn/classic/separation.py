@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats
 from vm.learn.cotraining.pseudolabels import validate_new_wafers, validate_wafers
 
 # The unmeasured wafers' cost is not convex, so it is brought in by stages.
@@ -34,12 +38,12 @@ class _LowDensityClassifier(ClassifierMixin, BaseEstimator, ABC):
         """The cost of unmeasured wafers, and its derivative."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from `X` (n_wafers, n_features) and `y` (n_wafers,): 1 out of spec, 0 in, NaN unmeasured."""
-        X, y = validate_wafers(self, X, y)
+        """Learn from `X` (n_wafers, n_features) and `y` (n_wafers,): 1 out of spec, 0 in, NaN unmeasured.
+
+        Any other two classes will do too.
+        """
+        X, y = validate_wafers(self, X, y if y is None else self._encoded(y))
         is_measured = ~np.isnan(y)
-        if not np.isin(y[is_measured], (0, 1)).all():
-            raise ValueError("y must hold only 0, 1 and NaN")
-        self.classes_ = np.array([0, 1])
         labels = y[is_measured].astype(int)
         signs, counts = 2.0 * labels - 1, np.bincount(labels, minlength=2)
         if not counts.all():
@@ -73,9 +77,29 @@ class _LowDensityClassifier(ClassifierMixin, BaseEstimator, ABC):
         X = validate_new_wafers(self, X)
         return np.asarray(X @ self.coef_ + self.intercept_)
 
-    def predict(self, X: ArrayLike) -> Ints:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """1 for out of spec, and 0 for in spec."""
-        return (self.decision_function(X) > 0).astype(np.intp)
+        is_second = self.decision_function(X) > 0
+        return np.asarray(self.classes_[is_second.astype(np.intp)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _encoded(self, y: ArrayLike) -> Floats:
+        """Set `classes_`, and give each label's place in it."""
+        labels = column_or_1d(y, warn=True)
+        is_measured = ~pd.isna(labels)
+        self.classes_, codes = np.unique(labels[is_measured]), np.full(len(labels), np.nan)
+        if set(self.classes_.tolist()) <= {0, 1}:  # a plant may have had no wafer out of spec
+            self.classes_ = np.array([0, 1])
+        elif (kind := type_of_target(self.classes_, raise_unknown=True)) != "binary":
+            raise ValueError(
+                f"Only binary classification is supported, as of 0, 1 and NaN. This y is {kind}."
+            )
+        codes[is_measured] = np.searchsorted(self.classes_, labels[is_measured])
+        return codes
 
 
 class EntropyLogisticClassifier(_LowDensityClassifier):

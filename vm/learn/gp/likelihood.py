@@ -44,7 +44,7 @@ class Prior:
             "length": (np.zeros(1), s.linear_width),
             "kind": (np.array([s.own_run_odds, 0, s.lag_odds]), s.layer_width),
             "layer": (layers, s.layer_width),
-            "feature": (np.log(relevance), s.feature_width),
+            "feature": (np.log(relevance) / 2, s.feature_width),
             "cell": (np.outer(layers, features).ravel(), s.cell_width),
             "linear layer": (layers, s.linear_width),
             "linear feature": (features, s.linear_width),

@@ -1,0 +1,104 @@
+"""The error on ten public plants under four ways of measuring, against the best of six rivals.
+
+python benchmarks/league.py DATA                      # every row
+python benchmarks/league.py DATA cmp:lots ladle:live  # plant and plan
+"""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from plants import NAMES, Plant, load_plant
+from rivals import rival_estimates
+
+from vm.config import Config
+from vm.estimate.screening import screen, usable_values
+from vm.history.known import History
+from vm.history.window import latest_window
+from vm.learn.model import FEWEST_MEASUREMENTS
+from vm.pipeline import export, jobs
+from vm.pipeline.weights import Weights
+from vm.schemas.names import SEPARATOR
+from vm.store import Store
+
+# The most runs that are measured, the largest share, and how many in a row.
+PLANS = {"few": (40, 6, 1), "more": (120, 3, 1), "lots": (120, 3, 5), "live": (120, 3, 1)}
+DRAWS, CUTOFFS = 3, 16
+
+
+def measured_runs(plant: Plant, plan: str, seed: int) -> np.ndarray:
+    most, one_in, in_a_row = PLANS[plan]
+    known = plant.runs.dropna(subset="y").sort_values("regime", kind="stable").index
+    lots, wanted = len(known) // in_a_row, min(most, len(known) // one_in) // in_a_row
+    chosen = np.random.default_rng(seed).choice(lots, wanted, replace=False)
+    return plant.runs.index.isin(known[np.isin(np.arange(len(known)) // in_a_row, chosen)])
+
+
+def without_cotraining(config: Config) -> pd.Series:
+    """By key, how far each estimate moves if the trees' weight goes to the other two parts."""
+    store = Store(config.store)
+    history, fitted = History(config, store), Weights(store, "live").load("y")
+    window = latest_window(history, history.at(pd.Timestamp.now("UTC")))
+    y = usable_values(screen(window, "y"), len(window.runs))
+    prediction = fitted.model.condition(fitted.wafers(window), y).predict(np.arange(len(y)))
+    weights = fitted.model.weights * [1, 0, 1]
+    moves = prediction.parts @ (weights / weights.sum() - fitted.model.weights) * ~prediction.is_extrapolated
+    return pd.Series(moves).groupby(window.runs["key"]).last()
+
+
+def one_draw(plant: Plant, plan: str, seed: int) -> dict[str, float]:
+    runs, is_live, is_shown = plant.runs, plan == "live", measured_runs(plant, plan, seed)
+    # A result takes one interval to arrive. The first third of a replay is not scored.
+    every = ((runs["ended_at"].max() - runs["ended_at"].min()) / CUTOFFS).ceil("1h")
+    is_scored = runs["y"].notna() & ~is_shown & (runs.index >= is_live * (len(runs) // 3))
+    with tempfile.TemporaryDirectory() as scratch:
+        config, keys = plant.config(is_shown, every, Path(scratch)), runs[plant.key].astype(str)
+        jobs.backfill(config, every=every.to_pytimedelta()) if is_live else jobs.run(config)
+        rows = export.estimates(config, first=is_live).drop_duplicates(plant.key, keep="last")
+        rows = keys.merge(rows, how="left")
+        moves = np.nan if is_live else keys.agg(SEPARATOR.join, axis=1).map(without_cotraining(config))
+
+    estimates = (
+        replayed_rivals(plant, is_shown, is_scored, every)
+        if is_live
+        else rival_estimates(plant, is_shown, is_live=False)
+    )
+    estimates = estimates.reindex(runs.index).assign(vm=rows["estimate"], baseline=rows["baseline"])
+    estimates = estimates.fillna(runs["y"][is_shown].mean()).assign(ablated=rows["estimate"] + moves)
+    is_covered = runs["y"].between(rows["lower"], rows["upper"])[is_scored & rows["lower"].notna()]
+    return dict((estimates.sub(runs["y"], axis=0)[is_scored] ** 2).mean(), coverage=is_covered.mean())
+
+
+def replayed_rivals(
+    plant: Plant, is_shown: np.ndarray, is_scored: pd.Series, every: pd.Timedelta
+) -> pd.DataFrame:
+    ended, parts = plant.runs["ended_at"], []
+    for cutoff, due in ended[is_scored].groupby(ended.dt.ceil(every)):
+        has_arrived = is_shown & (ended <= cutoff - every).to_numpy()
+        if has_arrived.sum() >= FEWEST_MEASUREMENTS:
+            parts.append(rival_estimates(plant, has_arrived, is_live=True).loc[due.index])
+    return pd.concat(parts)
+
+
+def main(data: Path, rows: Sequence[str]) -> None:
+    loaded, table = lru_cache(1)(lambda name: load_plant(name, data)), {}
+    for row in rows or [f"{name}:{plan}" for name in NAMES for plan in PLANS]:
+        name, plan = row.split(":")
+        mse = pd.DataFrame(one_draw(loaded(name), plan, seed) for seed in range(DRAWS)).mean()
+        rivals = mse.drop(["vm", "baseline", "ablated", "coverage"])
+        others = {"/ rival": rivals.min(), "/ baseline": mse["baseline"], "/ no co-training": mse["ablated"]}
+        table[name, plan] = ratios = {label: mse["vm"] / other for label, other in others.items()}
+        figures = ", ".join(f"{label} {value:.3f}" for label, value in ratios.items())
+        best = f"{rivals.idxmin()} has {rivals.min():.5g}"
+        print(f"{row}: MSE {mse['vm']:.5g}, {figures}, coverage {mse['coverage']:.2f}; {best}", flush=True)
+    logs = np.log(pd.DataFrame(table).T)
+    means = pd.concat([logs.groupby(level=1, sort=False).mean(), logs.mean().to_frame("all").T])
+    print(f"\nGeometric means\n{np.exp(means).round(3)}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
