@@ -2,7 +2,7 @@
 
 import pytest
 from sklearn.base import BaseEstimator
-from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from vm.learn import CoTrainingRegressor, VirtualMetrologyRegressor, classic
@@ -18,7 +18,7 @@ EXCEPTIONS = {
         "check_methods_subset_invariance": "Kernels in single precision round differently in another batch.",
     },
     classic.ClusterThenLabelRegressor: {
-        "check_regressors_train": "It sets alpha to get a close fit, and here that is the inner learner's.",
+        "check_regressors_train": "By default it gives each cluster's mean, which cannot follow a line.",
     },
 }
 
@@ -26,7 +26,11 @@ EXCEPTIONS = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator",
-    [VirtualMetrologyRegressor(), *(kind(Ridge()) for kind in WRAPPERS), *(kind() for kind in OTHERS)],
+    [
+        VirtualMetrologyRegressor(),
+        *(kind(DecisionTreeRegressor(random_state=0)) for kind in WRAPPERS),
+        *(kind() for kind in OTHERS),
+    ],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_it_passes_the_estimator_checks(estimator):

@@ -14,7 +14,8 @@ class Settings:
     neighbours: int = 10  # similarity edges from each wafer
 
     # Wide data.
-    features: int = 50  # those that a member keeps; with a few hundred measurements, more add nothing
+    features: tuple[int, int] = (40, 160)  # the fewest and the most that a member keeps
+    measurements_per_feature: int = 3  # between those; more features than that only add noise
     components: int = 10  # principal components, which stand in for the rest
 
     # Prior means.

@@ -13,11 +13,11 @@ from vm.learn.features.inputs import Inputs
 from vm.learn.gp.levels import Levels
 from vm.learn.gp.process import Process
 
-_COLUMNS = 16  # of a view: the layers and features that the process found most relevant
-_TREES = 10
+_COLUMNS = 32  # of a view: the layers and features that the process found most relevant
+_TREES = 14
 _PARAMETERS: dict[str, Any] = {
     "max_depth": 4,
-    "eta": 0.35,
+    "eta": 0.3,
     "subsample": 0.7,
     "colsample_bynode": 0.3,
     "min_child_weight": 2,

@@ -74,12 +74,14 @@ class FeatureMap:
         reaches = settings.smoothing[:1] if has_graph and gap else ()
         layers = np.stack([normal, *chain.means(normal, everyone, reaches)], axis=1)
 
+        count = np.count_nonzero(~np.isnan(targets).all(axis=0))
+        most = np.clip(count // settings.measurements_per_feature, *settings.features)
         ranks, found = np.zeros((len(targets), normal.shape[1])), []
         for rank, target in zip(ranks, targets, strict=True):
             known = np.flatnonzero(~np.isnan(target))
             known = known[evenly(len(known), 2 * _SAMPLE)]
             rank[:] = relevance(layers[known], layers[sample[: _SAMPLE * has_graph]], target[known])
-            rank[np.argsort(-rank, kind="stable")[settings.features :]] = 0
+            rank[np.argsort(-rank, kind="stable")[most:]] = 0
             rank[0] += not rank.any()
             found.append(set[tuple[int, int]]())
             if reaches:
@@ -92,7 +94,7 @@ class FeatureMap:
         places = {column: place for place, column in enumerate(features.tolist())}
         delayed = sorted({(delay, places[column]) for pairs in found for delay, column in pairs})
         components = np.zeros((normal.shape[1], 0), np.float32)
-        if np.count_nonzero(np.ptp(normal, axis=0)) > settings.features:
+        if np.count_nonzero(np.ptp(normal, axis=0)) > most:
             components = principal_components(normal[sample], settings.components)
         is_used = [
             [True] * components.shape[1] + [(delay, features[place]) in pairs for delay, place in delayed]

@@ -188,14 +188,15 @@ def fit_process(
     batches = [Batch(inputs[rows], y[rows], features, levels, list(kernels)) for rows in parts]
 
     standard, momentum, squares = np.zeros((3, len(prior.mean)))
-    for step in range(1, settings.steps + 1):
+    steps = settings.steps * min(len(batches), 2)  # a step on one of several batches is less sure
+    for step in range(1, steps + 1):
         batch, hyper = batches[-step % len(batches)], prior.hyperparameters(standard)
         _, slopes, squared_noise = batch.evaluate(hyper)
         batch.noise_factor = (settings.noise_dof + squared_noise / hyper.noise) / (settings.noise_dof + 1)
         gradient = len(batches) * prior.chain_rule(hyper, slopes) + standard
         momentum += (1 - _MOMENTUM) * (gradient - momentum)
         squares += (1 - _MEMORY) * (gradient**2 - squares)
-        rate = settings.learning_rate * min(1, 2.2 - 2 * step / settings.steps) / (1 - _MOMENTUM**step)
+        rate = settings.learning_rate * min(1, 2.2 - 2 * step / steps) / (1 - _MOMENTUM**step)
         standard -= rate * momentum / (np.sqrt(squares / (1 - _MEMORY**step)) + _DAMPING)
 
     factors = np.concatenate([batch.noise_factor for batch in batches])[np.argsort(in_time)]
