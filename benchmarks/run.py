@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page", "overview", "control", "soak")
-PUBLIC = ("peer", "backfill", "sampling", "accuracy", "faults", "service", "immediate")
+PUBLIC = ("peer", "backfill", "sampling", "accuracy", "league", "faults", "service", "immediate")
 
 
 def main(data: list[str]) -> None:

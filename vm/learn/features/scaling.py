@@ -1,10 +1,10 @@
 """Readings as robust z-scores within each regime."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
 
 from vm.learn.arrays import Floats, Ints, Mask
 
@@ -80,7 +80,7 @@ def quantiles(X: Floats, shares: Floats, *, is_exact: bool = False) -> Floats:
 
 
 def _centre_and_scale(X: Floats) -> tuple[Floats, Floats]:
-    low, centre, high = quantiles(X, ndtr(np.array([-_REACH, 0, _REACH])))
+    low, centre, high = quantiles(X, np.array([NormalDist().cdf(z) for z in (-_REACH, 0, _REACH)]))
     scale = (high - low) / (2 * _REACH)
     tied = np.flatnonzero(scale <= _JITTER * np.abs(centre))
     squares = (X[:, tied] - centre[tied]) ** 2
