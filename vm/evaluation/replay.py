@@ -129,7 +129,7 @@ class Replay:
         model, bare, count = None, as_wafers(self.window, []), -1
         for cutoff in cutoffs:
             end = int(self._cutoffs.searchsorted(cutoff, "right"))
-            known = self._known(end, kept[kept["seen_at"] <= cutoff])
+            known = replace(self.window[:end], measurements=kept[kept["seen_at"] <= cutoff])
             if len(known.measurements) > count:
                 screened, count = screen(known, self.target), len(known.measurements)
             y = usable_values(screened, end)
@@ -147,11 +147,6 @@ class Replay:
                 prediction = model.caught_up(y).predict(scored)
                 answers |= {"vm": prediction.estimate, "baseline": prediction.baseline}
             yield pd.DataFrame(answers, scored)
-
-    def _known(self, end: int, measurements: pd.DataFrame) -> Window:
-        window = self.window
-        parts = {"runs": window.runs[:end], "X": window.X[:end], "categories": window.categories[:end]}
-        return replace(window, measurements=measurements, **parts)
 
 
 class _Following:

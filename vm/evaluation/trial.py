@@ -72,6 +72,7 @@ class Trial:
             shifts=CHANGES.empty(),
             forecasts=FIRST_ESTIMATES.empty().set_index("run_id"),
             budget=0,
+            is_judged=False,
         )
 
     def _learn(self, fitted: Fitted, case: Case, runs: pd.DataFrame) -> dict[str, Predictor]:
