@@ -39,7 +39,7 @@ def test_a_run_with_nothing_new_is_on_record_and_loads_no_learning_library(serve
         "import atexit, sys, vm.cli; slow = set(sys.argv.pop().split());"
         "atexit.register(lambda: print(slow & set(sys.modules))); vm.cli.main()"
     )
-    slow = "scipy sklearn xgboost matplotlib"
+    slow = "scipy sklearn xgboost matplotlib polars pandera"
     output, errors = served.command("run", served.beside.args[-1], slow, code=code).communicate()
     assert (output[:11], output[-6:], errors) == ("0 runs read", "set()\n", "")
     first, second = served.runs("beside at")

@@ -2,28 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from vm.config.sources import Inputs
-from vm.ingest.faults import Entry, some
+from vm.ingest.faults import some
 from vm.ingest.ledger import Ledger
-from vm.ingest.maintenance import read_maintenance, update_maintenance
-from vm.ingest.metrology.joins import UNMATCHED, Passes
-from vm.ingest.metrology.measurements import TOO_FEW_SITES, update_measurements
-from vm.ingest.metrology.revisions import revise_readings
-from vm.ingest.metrology.scanning import read_measured
-from vm.ingest.posts import PostLedger, rounds
-from vm.ingest.record.absence import count_missing
 from vm.ingest.record.upgrade import upgrade_rows
-from vm.ingest.traces.chunks import two_at_a_time
-from vm.ingest.traces.revisions import follow_sensor_settings, revise_runs
-from vm.ingest.traces.scanning import MapFiles, read_sensors
-from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
-from vm.schemas.names import SEPARATOR, all_shown, origins
+from vm.schemas.inputs import QUARANTINE, RUNS
+from vm.schemas.names import all_shown, origins
 from vm.schemas.retired import CAUSES, missing_in_words
 from vm.store import Store
 from vm.store.inbox import Inbox, Post
+
+if TYPE_CHECKING:
+    from vm.ingest.traces.scanning import MapFiles
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ def take_in(
     *,
     now: pd.Timestamp,
     progress: Callable[[int, int], None] | None = None,
-    map_files: MapFiles = two_at_a_time,
+    map_files: "MapFiles | None" = None,
     is_preview: bool = False,
 ) -> Intake:
     """Read the posts and the new and changed files, and stage what follows from them without committing it.
@@ -67,6 +61,8 @@ def take_in(
 
 def take_in_posts(config: Inputs, store: Store, posts: Sequence[Post], *, now: pd.Timestamp) -> Intake:
     """As `take_in`, for one or more posts, oldest first. No input file is looked at."""
+    from vm.ingest.posts import PostLedger, rounds
+
     upgrade_rows(store)
     groups = list(rounds(posts))
     # What is stored is told apart and ordered by its time, so each round has its own.
@@ -90,37 +86,18 @@ def _together(intakes: list[Intake]) -> Intake:
     )
 
 
-def _take_in(ledger: Ledger, map_files: MapFiles) -> Intake:
-    config, store, formats = ledger.config, ledger.store, ledger.formats()
+def _take_in(ledger: Ledger, map_files: "MapFiles | None") -> Intake:
+    config = ledger.config
     sensor_files = ledger.list_files("sensors", config.sensors)
-    listings = [ledger.list_files(format.section, ledger.source_of(format)) for format in formats]
-    log_files = config.maintenance and ledger.list_files("maintenance", config.maintenance)
+    listings = [ledger.list_files(section, source) for section, source in ledger.measured_sections()]
+    log_files = ledger.list_files("maintenance", config.maintenance) if config.maintenance else None
+    if ledger.has_work:
+        from vm.ingest.staging import stage_files  # polars and pandera are slow to import
 
-    # The small files come first, so that a mistake in their settings is reported at once.
-    pairs = list(zip(listings, formats, strict=True))
-    readings = {n: read_measured(ledger, *pair) for n, pair in enumerate(pairs) if not pair[1].is_embedded}
-    log = (
-        read_maintenance(ledger, log_files, config.maintenance) if log_files and config.maintenance else None
-    )
-    runs = read_sensors(ledger, sensor_files, map_files) if sensor_files.due or sensor_files.deleted else None
-    readings |= {n: read_measured(ledger, *pair) for n, pair in enumerate(pairs) if pair[1].is_embedded}
-
-    changed, retired = revise_runs(ledger, sensor_files, *runs) if runs else [RUNS.empty()] * 2
-    del runs  # it may fill much of the memory
-    if ledger.has_new_settings and ledger.has_history:
-        follow_sensor_settings(ledger, sensor_files)
-        _drop_unused_measurements(config, store)
-    rejoined: set[tuple[str, str]] = set()
-    for number, (listing, format) in enumerate(pairs):
-        passes = Passes(store, format)
-        keys = revise_readings(ledger, listing, passes, readings[number])
-        rejoined |= update_measurements(ledger, passes, keys, pd.concat([changed, retired]))
-    if log_files and config.maintenance:
-        update_maintenance(ledger, log_files, config.maintenance, log)
-    if ledger.state.get("missing") and any(listing.read for listing in ledger.listings):
-        ledger.state["missing"] = count_missing(store)
-    ledger.record()
-    quarantined = _update_quarantine(ledger, rejoined)
+        changed, quarantined = stage_files(ledger, sensor_files, listings, log_files, map_files)
+    else:
+        ledger.record()
+        changed, quarantined = RUNS.empty(), QUARANTINE.empty()
 
     notes = [*_retirements(ledger), *ledger.notes, *ledger.diagnostics.notes()]
     notes += [missing_in_words(*entry) for entry in ledger.state.get("missing", {}).items()]
@@ -133,42 +110,9 @@ def _take_in(ledger: Ledger, map_files: MapFiles) -> Intake:
     return Intake(files_read, changed, quarantined, notes)
 
 
-def _drop_unused_measurements(config: Inputs, store: Store) -> None:
-    """Their readings stay, so they come back with their name."""
-    names = [name for source in (config.metrology, *config.upstream) for name in source.all_names]
-    for table in (MEASUREMENTS, QUARANTINE):
-        rows = store.read(table)
-        store.delete(table, rows[~rows["target"].isin(["", *names])])
-
-
 def _retirements(ledger: Ledger) -> Iterator[str]:
     """A line for each cause and kind of fact that was taken out of use."""
     for (cause, kind), rows in pd.concat(ledger.retired).groupby(["cause", "kind"]) if ledger.retired else ():
         wafers, files = (some(all_shown(names).unique()) for names in (rows["key"], origins(rows["source"])))
         count = f"{len(rows):,} {kind}{'s' if len(rows) > 1 else ''}"
         yield f"{CAUSES[cause]}: {count} of {wafers or 'all tools'}, in {files}."
-
-
-def _update_quarantine(ledger: Ledger, rejoined: set[tuple[str, str]]) -> pd.DataFrame:
-    """Replace the entries of the files and wafers that were looked at again, and return the new ones."""
-    read = {source for listing in ledger.listings for source in listing.read}
-    if not (read or rejoined or ledger.diagnostics.entries or ledger.taken_away):
-        return QUARANTINE.empty()
-    settled = ledger.taken_away | {
-        entry.source for entry in ledger.diagnostics.entries if entry.kind == "file"
-    }
-
-    def is_outdated(entry: Entry) -> bool:
-        if entry.reason.startswith((UNMATCHED, TOO_FEW_SITES)):
-            return (entry.key, entry.target) in rejoined
-        is_settled = entry.kind == "file" and entry.source in settled
-        return is_settled or not read.isdisjoint(entry.source.split(SEPARATOR))
-
-    held = ledger.store.read(QUARANTINE)
-    before = [Entry(*row) for row in held[list(Entry._fields)].itertuples(index=False)]
-    counts, entries = dict(zip(before, held["count"], strict=True)), ledger.diagnostics.entries
-    ledger.store.delete(QUARANTINE, held.loc[[is_outdated(e) and e not in entries for e in before]])
-    new = [(*entry, count) for entry, count in sorted(entries.items()) if counts.get(entry) != count]
-    rows = pd.DataFrame(new, columns=[*Entry._fields, "count"]).assign(found_at=ledger.now)
-    ledger.store.upsert(QUARANTINE, rows)
-    return QUARANTINE.typed(rows) if new else QUARANTINE.empty()

@@ -3,14 +3,14 @@
 import copy
 import hashlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from vm.config.sources import Inputs, Measured, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, some
-from vm.ingest.listing import Listing
-from vm.ingest.metrology.readings import MeasuredFormat
+from vm.ingest.listing import DUE, Listing, completed
 from vm.ingest.sources import find_files
 from vm.ingest.sources.downloads import fetch_ahead
 from vm.ingest.sources.patterns import may_fill
@@ -19,9 +19,10 @@ from vm.schemas.retired import as_entries
 from vm.schemas.table import Table
 from vm.store import Store
 from vm.store.inbox import Inbox
-from vm.store.lookup import is_in
 
-_DUE = -1  # a size that no file has
+if TYPE_CHECKING:
+    from vm.ingest.metrology.readings import MeasuredFormat
+
 # These settings choose among stored rows, or join them. They do not change how a file is read.
 _NOT_OF_READING = {
     "path",
@@ -108,14 +109,26 @@ class Ledger:
         self.listings.append(Listing(section, present, due, seen, unchanged))
         return self.listings[-1]
 
-    def formats(self) -> list[MeasuredFormat]:
-        """The metrology's, and then each upstream source's."""
-        sources: dict[str, Measured] = {"metrology": self.config.metrology}
-        sources |= {f"upstream.{number}": source for number, source in enumerate(self.config.upstream)}
-        return [MeasuredFormat(self.config, section, source) for section, source in sources.items()]
+    @property
+    def has_work(self) -> bool:
+        """Whether anything differs from what was taken in, once all sections are listed."""
+        return self.must_rejoin_all or any(
+            listing.due or listing.deleted or len(listing.refused_and_gone) for listing in self.listings
+        )
 
-    def source_of(self, format: MeasuredFormat) -> Source:
-        return format.settings
+    def measured_sections(self) -> list[tuple[str, Source]]:
+        """The metrology's, and then each upstream source's, as its files are listed."""
+        return [(section, completed(self.config, source)) for section, source in self._measured().items()]
+
+    def formats(self) -> "list[MeasuredFormat]":
+        """One for each of the `measured_sections`."""
+        from vm.ingest.metrology.readings import MeasuredFormat
+
+        return [MeasuredFormat(self.config, section, source) for section, source in self._measured().items()]
+
+    def _measured(self) -> dict[str, Measured]:
+        upstream = {f"upstream.{number}": source for number, source in enumerate(self.config.upstream)}
+        return {"metrology": self.config.metrology, **upstream}
 
     def retire(self, table: Table, rows: pd.DataFrame, section: str, cause: str | pd.Series) -> None:
         """Stage facts as out of use. They stay in the store, with the time and the cause."""
@@ -174,17 +187,16 @@ class Ledger:
                     pending.append(source)
                     if not self.has_new_settings:
                         continue
-                    row["size"] = _DUE  # whatever was recorded under the old settings
+                    row["size"] = DUE  # whatever was recorded under the old settings
                 elif source in listing.refused and source not in refused:  # two sections may share a file
                     refused.add(source)
                     self.diagnostics.set_aside(Entry("file", source, str(listing.refused[source])))
                 first, last = listing.read.get(source) or listing.stored_span([source])
                 rows.append(row | {"first_at": first, "last_at": last})
             # A refused file that is taken away leaves the quarantine, and is due if it comes back.
-            bad = listing.seen[~listing.seen["is_usable"] & (listing.seen["size"] != _DUE)].reset_index()
-            for row in bad[~is_in(bad["source"], listing.present)].to_dict("records"):
+            for row in listing.refused_and_gone.to_dict("records"):
                 self.taken_away.add(str(row["source"]))
-                rows.append(row | {"size": _DUE})
+                rows.append(row | {"size": DUE})
         if pending:
             self.notes.append(f"Still being copied, and left for a later run: {some(sorted(set(pending)))}.")
         files = pd.DataFrame(rows, columns=list(FILES.columns))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from vm.config.sources import Inputs, Measured, Source
 from vm.ingest.faults import UnfitError
 from vm.ingest.sources import File
 from vm.schemas.names import PART, origins
@@ -13,6 +14,7 @@ from vm.schemas.table import TIME
 from vm.store.lookup import is_in
 
 Span = tuple[pd.Timestamp | None, pd.Timestamp | None]
+DUE = -1  # a size that no file has
 _ENDS = ["first_at", "last_at"]
 
 
@@ -35,6 +37,12 @@ class Listing:
         return (
             [s for s in self.seen.index if s.startswith(tables) and s not in self.present] if tables else []
         )
+
+    @property
+    def refused_and_gone(self) -> pd.DataFrame:
+        """The rows of `seen` for refused files that have since been taken away."""
+        bad = self.seen[~self.seen["is_usable"] & (self.seen["size"] != DUE)].reset_index()
+        return bad[~is_in(bad["source"], self.present)]
 
     def read_deleted(self) -> None:
         """Unless a part was refused, since their rows may have moved to it."""
@@ -63,6 +71,14 @@ class Listing:
         if source in self.due:
             return source in self.read
         return source in self.present and bool(self.seen["is_usable"].get(source, False))
+
+
+def completed(config: Inputs, source: Measured) -> Measured:
+    """A section, completed from [sensors] where it reads the same files."""
+    if source.path:
+        return source
+    inherited = {"path", *({*Source.model_fields, "long", "missing", "quality"} - source.model_fields_set)}
+    return source.model_copy(update={name: getattr(config.sensors, name) for name in inherited})
 
 
 def _over_tables(spans: pd.DataFrame) -> pd.DataFrame:

@@ -71,8 +71,8 @@ class PostLedger(Ledger):
         formats = super().formats()
         return [*formats, metrology_format(self.config)] if formats[0].is_embedded else formats
 
-    def source_of(self, format: MeasuredFormat) -> Source:
-        return format.source
+    def measured_sections(self) -> list[tuple[str, Source]]:
+        return [(format.section, format.source) for format in self.formats()]
 
     def is_unproven(self, listing: Listing) -> bool:
         return False

@@ -13,7 +13,7 @@ import pandera.polars as pa
 import polars as pl
 
 from vm.config.fields import Limits
-from vm.config.sources import Inputs, Measured, Metrology, Source
+from vm.config.sources import Inputs, Measured, Metrology
 from vm.ingest.faults import Diagnostics, Entry, UnfitError, some
 from vm.ingest.formats import cells, contract, validation
 from vm.ingest.formats.columns import find, fold, require
@@ -21,6 +21,7 @@ from vm.ingest.formats.conversion import converted
 from vm.ingest.formats.numbers import split_cells
 from vm.ingest.formats.readers import Dialect, Reader, open_table
 from vm.ingest.formats.times import time_cells
+from vm.ingest.listing import completed
 from vm.ingest.metrology.screening import with_failed_sites, with_value_faults, without_statistics
 from vm.ingest.sources.files import File
 from vm.ingest.traces.samples import SensorFormat
@@ -59,13 +60,7 @@ class MeasuredFormat:
 
     @cached_property
     def settings(self) -> Measured:
-        """The section, completed from [sensors] where it reads the same files."""
-        if not self.is_embedded:
-            return self.source
-        inherited = ({*Source.model_fields, "long", "missing", "quality"} - self.source.model_fields_set) | {
-            "path"
-        }
-        return self.source.model_copy(update={name: getattr(self.config.sensors, name) for name in inherited})
+        return completed(self.config, self.source)
 
     @cached_property
     def dialect(self) -> Dialect:
