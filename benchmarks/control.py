@@ -56,7 +56,7 @@ def on_the_service(fab: Fab, events: pd.DataFrame, folder: Path) -> float:
     runs, corrections, errors = fab.summary.set_index("wafer", drop=False), dict[str, float](), []
     with service(folder) as (client, _):
         controller = Controller(WEIGHT, client, "polish", TARGET)
-        for _, day in events[~events["is_past"]].groupby(events.loc[~events["is_past"], "at"].dt.date.array):
+        for _, day in events[~events["is_past"]].groupby(pd.Grouper(key="at", freq="D")):
             for event in day.itertuples():
                 if event.is_run:
                     corrections[event.wafer] = controller.correction(event.tool)

@@ -56,41 +56,55 @@ def write_history(data: Path, folder: Path, runs: int) -> tuple[list[pd.DataFram
     return list(coming.values()), results
 
 
-def time_jobs(folder: Path, coming: list[pd.DataFrame]) -> float:
+def time_jobs(folder: Path, coming: list[pd.DataFrame]) -> tuple[float, pd.DataFrame]:
+    """The median seconds, and what each job made of its new wafer."""
     from vm.config import load_config
-    from vm.pipeline import jobs
+    from vm.pipeline import export, jobs
 
-    config, seconds = load_config(folder / "vm.toml"), []
+    config, seconds, rows = load_config(folder / "vm.toml"), [], []
     for number, samples in enumerate(coming[: BY_FILE + 1]):
         samples.to_parquet(folder / f"traces/new-{number}.parquet")
         started = time.perf_counter()
         jobs.run(config)
         seconds.append(time.perf_counter() - started)
-    return float(np.median(seconds[1:]))
+        rows.append(export.estimates(config).merge(samples[KEY][:1].astype(str)).tail(1))
+    return float(np.median(seconds[1:])), pd.concat(rows, ignore_index=True)
 
 
-def time_service(folder: Path, coming: list[pd.DataFrame], results: dict[int, pd.DataFrame]) -> str:
+def time_service(
+    folder: Path, coming: list[pd.DataFrame], results: dict[int, pd.DataFrame], by_jobs: pd.DataFrame
+) -> str:
     seconds: dict[str, list[float]] = {"runs": [], "measurements": []}
+    answers = []
     with service(folder) as (client, _):
         for number, samples in enumerate(coming):
-            for what, rows in (("runs", samples), ("measurements", results.get(number))):
+            for what, rows in (("runs", samples), ("measurements", results.get(number - BY_FILE))):
                 if rows is not None:
                     body, started = as_json(rows), time.perf_counter()
-                    client.post(f"/steps/traces/{what}", content=body).raise_for_status()
+                    answer = client.post(f"/steps/traces/{what}", content=body).raise_for_status()
                     seconds[what].append(time.perf_counter() - started)
+                    answers += answer.json() if what == "runs" else []
     figures = [*np.quantile(seconds["runs"], [0.5, 0.99]), np.median(seconds["measurements"])]
-    return " | ".join(f"{figure * 1000:,.0f} ms" for figure in figures)
+    served, numbers, words = (
+        pd.DataFrame(answers[: len(by_jobs)]),
+        ["estimate", "lower", "upper"],
+        ["trust", "reason", "model"],
+    )
+    difference = (served[numbers] - by_jobs[numbers]).abs().max(axis=None)
+    alike = (served[words] == by_jobs[words]).all(axis=1).sum()
+    times = " | ".join(f"{figure * 1000:,.0f} ms" for figure in figures)
+    return f"{times} | {difference:.0e} | {alike} of {len(served)}"
 
 
 def main(data: Path, options: list[str]) -> None:
-    print("| History | Runs | Warm `jobs.run` | A run over HTTP, median | p99 | A measurement, median |")
-    print("|---|---|---|---|---|---|")
+    print("| History | Runs | Warm `jobs.run` | HTTP, median | p99 | Measurement | Off by | Same trust |")
+    print("|---|---|---|---|---|---|---|---|")
     for name in [option for option in options if option in HISTORIES] or HISTORIES:
         with tempfile.TemporaryDirectory() as scratch:
             (folder := Path(scratch, "step")).mkdir()
             coming, results = apart(write_history, data, set_up(folder), HISTORIES[name])
-            job = apart(time_jobs, shutil.copytree(folder, Path(scratch, "copy")), coming)
-            served = "| |" if "--jobs" in options else time_service(folder, coming, results)
+            job, rows = apart(time_jobs, shutil.copytree(folder, Path(scratch, "copy")), coming)
+            served = "| | | |" if "--jobs" in options else time_service(folder, coming, results, rows)
         print(f"| {name} | {HISTORIES[name]:,} | {job * 1000:,.0f} ms | {served} |", flush=True)
 
 

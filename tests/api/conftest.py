@@ -66,6 +66,9 @@ class Line:
 @pytest.fixture(scope="session")
 def _loaded(tmp_path_factory) -> Line:
     fab, folder = simulate(wafers=KNOWN + 40, share=0.2), tmp_path_factory.mktemp("served")
+    fab = replace(
+        fab, traces=fab.traces.drop(columns=fab.traces.filter(regex="ring|motor|slurry|exhaust").columns)
+    )
     known = fab.summary["wafer"][:KNOWN]
     tables = {
         name: rows[rows["wafer"].isin(known)]

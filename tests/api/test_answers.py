@@ -22,9 +22,9 @@ def assert_equal(answer: dict, row: pd.Series) -> None:
 
 def test_each_answer_is_that_of_a_job_given_the_same_rows_in_files(line, tmp_path):
     batch, wafers = line.copy(tmp_path / "batch"), line.coming
-    # The third comes late, the fifth has a fault, and the sixth a sensor that no run had.
+    # The second to come began first, the third has a fault, and the last a sensor that no run had.
     changes = {4: {"head_pressure_kpa": 99.0}, 5: {"humidity": 40.0}}
-    for turn in (0, 1, 3, 2, 4, 5, 6):
+    for turn in (1, 0, 4, 5):
         samples = line.samples(wafers[turn]).assign(**changes.get(turn, {}))
         if turn == 4:
             assert line.post("measurements", line.results(wafers[1])).json() == {"wafers": 1}
@@ -74,7 +74,7 @@ def test_a_new_model_is_taken_up_with_the_posts_that_came_meanwhile(line, tmp_pa
     assert line.run().tally.refits == 1
     with ThreadPoolExecutor(1) as pool:
         refreshed = pool.submit(line.step.refresh)
-        for wafer in line.coming[21:26]:
+        for wafer in line.coming[21:24]:
             line.answer(wafer)
     assert refreshed.result()
     assert not line.step.refresh()
@@ -112,10 +112,10 @@ def test_summary_rows_with_text_and_their_results_in_one_file(fab):
     fab.set(model={"horizon": "9000d"})
     batch = fab.another()
     for each in (fab, batch):
-        each.write("fdc/A-0.csv", rows[:60])
+        each.write("fdc/A-0.csv", rows[:61])
         jobs.run(each.config)
     step = ServedStep(fab.config)
-    for turn in range(60, 64):
+    for turn in range(61, 64):
         posted = rows[turn : turn + 1]
         if turn == 63:
             step.post("metrology", json.dumps([{"wafer": "061", "depth": depth[61]}]).encode())

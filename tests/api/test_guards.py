@@ -64,26 +64,26 @@ def test_other_mistakes_have_their_status(line):
     assert len(line.inbox) == 1
 
 
-def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(line):
-    line.start(max_body_mb=0.001)
-    assert line.post("runs", line.samples(line.coming[0])).status_code == 413
-    assert line.client.post(RUNS, content=iter([b" " * 600] * 2)).status_code == 413
+def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(empty_line):
+    empty_line.start(max_body_mb=0.001)
+    assert empty_line.post("runs", empty_line.samples(empty_line.coming[0])).status_code == 413
+    assert empty_line.client.post(RUNS, content=iter([b" " * 600] * 2)).status_code == 413
 
 
-def test_other_web_pages_are_kept_out(line):
-    body = line.samples(line.coming[0]).to_json(orient="records", date_format="iso")
+def test_other_web_pages_are_kept_out(empty_line):
+    body = empty_line.samples(empty_line.coming[0]).to_json(orient="records", date_format="iso")
     for headers in ({"origin": "http://pages.invalid"}, {"origin": "null"}, {"host": "pages.invalid"}):
-        assert line.client.post(RUNS, content=body, headers=headers).status_code == 403
-    assert not line.inbox
+        assert empty_line.client.post(RUNS, content=body, headers=headers).status_code == 403
+    assert not empty_line.inbox
 
 
-def test_a_token_is_asked_for_once_it_is_set(line):
-    line.start(token="a-long-secret-token")
+def test_a_token_is_asked_for_once_it_is_set(empty_line):
+    empty_line.start(token="a-long-secret-token")
     for headers, status in (({}, 401), ({"authorization": "Bearer guess"}, 401)):
-        assert line.client.get("/steps", headers=headers).status_code == status
-        assert line.client.post(RUNS, json=[{"wafer": 1}], headers=headers).status_code == status
-    assert line.client.get("/steps", headers={"authorization": "Bearer a-long-secret-token"}).is_success
-    assert line.client.get("/health").is_success
+        assert empty_line.client.get("/steps", headers=headers).status_code == status
+        assert empty_line.client.post(RUNS, json=[{"wafer": 1}], headers=headers).status_code == status
+    assert empty_line.client.get("/steps", headers={"authorization": "Bearer a-long-secret-token"}).is_success
+    assert empty_line.client.get("/health").is_success
 
 
 @pytest.mark.parametrize("token", ["", "short"])
@@ -119,6 +119,6 @@ def test_the_command_serves_on_loopback_and_an_answer_survives_a_kill(line):
     assert line.exported(first=True).loc[line.coming[0], "estimate"] == answer["estimate"]
 
 
-def test_beside_the_schedules_it_reports_a_port_in_use(line):
+def test_beside_the_schedules_it_reports_a_port_in_use(fab):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(VmError, match="cannot listen"):
-        running([line.config], host="127.0.0.1", port=taken.getsockname()[1], max_body_mb=1).__enter__()
+        running([fab.config], host="127.0.0.1", port=taken.getsockname()[1], max_body_mb=1).__enter__()

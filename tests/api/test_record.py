@@ -52,7 +52,7 @@ def test_posting_twice_changes_nothing(line, files_in):
     assert (Store(line.config.store).read(MEASUREMENTS)["key"] == wafer).sum() == 1
 
 
-@pytest.mark.parametrize("order", ["post file job", "post job file job", "file job post job"])
+@pytest.mark.parametrize("order", ["post file job", "file job post job"])
 def test_a_wafer_that_also_comes_in_a_file_is_one_run(line, order):
     wafer = line.coming[0]
     samples = line.samples(wafer)

@@ -129,7 +129,11 @@ class ServedStep:
                 done.set_result(post)
             added.clear()
 
+        # None of these posts was answered before another was sent, so the runs may go first.
+        results = [(checked, done) for checked, done in waiting if checked.post.section == "metrology"]
         for checked, done in waiting:
+            if checked.post.section == "metrology":
+                continue
             if checked.is_of_runs_alone and snapshot.add(checked.post, checked.runs):
                 added.append((checked, done))
                 continue
@@ -139,20 +143,21 @@ class ServedStep:
             except RefusedError as error:
                 done.set_exception(error)
         answer_added()
+        if new := {
+            checked.post.name: checked for checked, _ in results if checked.post.name not in snapshot.names
+        }:
+            snapshot.take_in([checked.post for checked in new.values()])
+            for checked in new.values():
+                self._record(checked, checked.post)
+        for checked, done in results:
+            done.set_result(checked.post)
         self._is_sound = True
 
     def _serve_alone(self, snapshot: Snapshot, checked: Checked) -> Post:
-        post = checked.post
-        if post.name in snapshot.names:  # its file may have been cleared away since
-            is_answered = post.section == "sensors"
-            return self._inbox.get(post.name) or (
-                snapshot.answer(checked, is_repeated=True) if is_answered else post
-            )
-        if post.section == "sensors":
-            snapshot.check_whole(checked.runs)
-            return self._record(checked, snapshot.answer(checked))
-        snapshot.take_in([post])
-        return self._record(checked, post)
+        if checked.post.name in snapshot.names:  # its file may have been cleared away since
+            return self._inbox.get(checked.post.name) or snapshot.answer(checked, is_repeated=True)
+        snapshot.check_whole(checked.runs)
+        return self._record(checked, snapshot.answer(checked))
 
     def _record(self, checked: Checked, post: Post) -> Post:
         post = self._inbox.put(post, checked.rows)

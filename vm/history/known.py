@@ -45,7 +45,7 @@ class Features:
                 name: place for name, place in places.items() if Feature.parse(name).sensor not in unused
             }
         texts = [places.pop(name) for name in list(places) if name.endswith("|category")]
-        numbers = runs.take(list(places.values()), axis=1).to_numpy(float)
+        numbers = np.ascontiguousarray(runs.take(list(places.values()), axis=1).to_numpy(float))  # by rows
         return cls(first, list(places), numbers, runs.take(texts, axis=1))
 
 

@@ -124,7 +124,10 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     columns = pd.Index(sorted({name for _, names, _ in blocks for name in names}))
     X = np.full((len(runs), len(columns)), np.nan)
     for places, names, values in blocks:
-        X[np.ix_(places, columns.get_indexer(names))] = values
+        if len(names) == len(columns):  # whole rows are placed several times as fast
+            X[places] = values.take(np.argsort(columns.get_indexer(names)), axis=1)
+        else:
+            X[np.ix_(places, columns.get_indexer(names))] = values
     return Window(runs, list(columns), X, bare.measurements, categories)
 
 
@@ -141,10 +144,10 @@ def within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
 
 def by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:
     """The columns that these runs have, with the chambers of `route` renamed to their positions."""
-    values = features.numbers[rows]
-    present = np.flatnonzero(~np.isnan(values).all(axis=0))
+    values = features.numbers.take(rows, axis=0)
+    present = np.flatnonzero(~np.isnan(values).all(axis=0)).tolist()
     names = {column: name for column in present if (name := _renamed(features.names[column], route))}
-    return list(names.values()), values if len(names) == values.shape[1] else values[:, list(names)]
+    return list(names.values()), values if len(names) == values.shape[1] else values.take(list(names), axis=1)
 
 
 @cache

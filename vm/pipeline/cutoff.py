@@ -202,9 +202,8 @@ class Advancer:
             stage_models(self.store, name, [result.record])
             if is_newest and result.fitted:
                 self._weights.save(task.target, result.fitted)
-        had = set(
-            self.store.read(CHANGES, series=name, columns=CHANGES.key).itertuples(index=False, name=None)
-        )
+        stored = self.store.read(CHANGES, series=name)
+        had = set(zip(*(stored[column].tolist() for column in CHANGES.key), strict=True))
         if new := sorted(set(result.changes) - had):
             changes = pd.DataFrame(new, columns=CHANGES.key).assign(noticed_at=task.cutoff)
             self.store.upsert(CHANGES, changes, series=name)
@@ -218,9 +217,11 @@ class Advancer:
             self.store.upsert(PICKS, picks[list(PICKS.columns)], series=name)
 
     def _stage_screening(self, known: Known, seen: pd.DataFrame, judged: list[pd.DataFrame]) -> None:
-        verdicts = pd.concat([seen, *judged]).drop_duplicates("measurement_id", keep="last")
-        reason = known.measurements["measurement_id"].map(verdicts.set_index("measurement_id")["reason"])
-        rows = known.measurements.assign(reason=reason.fillna(""))[list(SCREENING.columns)]
+        verdicts: dict[str, str] = {}
+        for found in (seen, *judged):
+            verdicts |= zip(found["measurement_id"].tolist(), found["reason"].tolist(), strict=True)
+        reasons = [verdicts.get(name, "") for name in known.measurements["measurement_id"].tolist()]
+        rows = known.measurements[list(SCREENING.columns)].assign(reason=reasons)
         rows = rows.astype("str").reset_index(drop=True)
         if not rows.equals(seen):
             was_gross = seen.loc[seen["reason"] != "", "measurement_id"]

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vm.config import Address
@@ -19,6 +20,7 @@ from vm.store import housekeeping, parquet
 from vm.store.folders import folder_at
 from vm.store.manifest import FORMAT_VERSION, MANIFEST, OBJECTS, Manifest, Part, read_head, read_part
 
+_A_MONDAY = np.datetime64("2001-01-01")
 _CACHED_PARTS = 128
 _SWEEP_EVERY = 50  # commits, within one long job
 
@@ -207,9 +209,11 @@ class Store:
         if table.week_of is None or self.root is None:
             yield _part_name(folder, "all"), rows
             return
-        at = rows[table.week_of].dt
-        for monday, part in rows.groupby(at.normalize() - pd.to_timedelta(at.day_of_week, unit="D")):
-            yield _part_name(folder, _monday(monday)), part
+        days = rows[table.week_of].to_numpy("datetime64[us]").astype("datetime64[D]")
+        mondays = days - (days - _A_MONDAY) % np.timedelta64(7, "D")
+        for monday in np.unique(mondays[~np.isnat(mondays)]):
+            is_within = mondays == monday
+            yield _part_name(folder, str(monday)), rows if is_within.all() else rows[is_within]
 
     def _without(self, table: Table, name: str, rows: pd.DataFrame) -> pd.DataFrame:
         if not len(self._staged.get(name, self.head.files.get(name, ()))):

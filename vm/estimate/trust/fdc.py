@@ -84,7 +84,9 @@ class FaultDetector:
     """The charts that judge the runs from `start` on."""
 
     start: int
+    rows: Ints  # of the runs that they were learned from
     charts: list[ControlChart]
+    worst: Floats  # each of those runs' highest severity
     is_counter: Mask
 
     @classmethod
@@ -101,7 +103,7 @@ class FaultDetector:
             rows[:1] if rows[0] >= end else rows[rows < start][-max(_WIDTHS) :] for rows in levels.regimes
         ]
         rows = np.union1d(np.concatenate(states), np.arange(start, end))
-        return cls(start, *_learned(levels.values[rows], levels.regime[rows]))
+        return cls(start, rows, *_learned(levels.values[rows], levels.regime[rows]))
 
     def severity(self, levels: SensorLevels, rows: Ints) -> Floats:
         """For each of `rows` and each column, the highest on any chart. From 1 it is a fault."""
@@ -111,11 +113,17 @@ class FaultDetector:
 
 
 @remembered
-def _learned(values: Floats, regime: Ints) -> tuple[list[ControlChart], Mask]:
-    levels = SensorLevels(values, np.empty(values.shape[1], object), regime)
-    return [
-        ControlChart.fit(levels, Deviations.of(levels, width), width) for width in _WIDTHS
-    ], levels.is_counter
+def _learned(values: Floats, regime: Ints) -> tuple[list[ControlChart], Floats, Mask]:
+    levels, charts, worst = (
+        SensorLevels(values, np.empty(values.shape[1], object), regime),
+        [],
+        np.zeros(len(values)),
+    )
+    for width in _WIDTHS:
+        deviations = Deviations.of(levels, width)
+        charts.append(ControlChart.fit(levels, deviations, width))
+        worst = np.maximum(worst, charts[-1].severity(deviations, levels).max(axis=1, initial=0))
+    return charts, worst, levels.is_counter
 
 
 def _noise_scales(sizes: Floats, levels: SensorLevels) -> Floats:

@@ -105,10 +105,8 @@ def _faults(
         if is_within.any():
             faults[is_within] = detector.severity(levels, asked[is_within])
         worst = faults[is_within].max(axis=1, initial=0)
-        measured = detector.start + np.flatnonzero(is_measured[detector.start :])
-        if ((worst >= 1) & (worst < _GRAVE)).any() and len(measured) >= _VOUCHERS:
-            seen = np.sort(detector.severity(levels, measured).max(axis=1))
-            is_harmless[is_within] = (worst <= seen[-_VOUCHERS]) & (worst < _GRAVE)
+        seen = np.sort(np.append(detector.worst[is_measured[detector.rows]], np.zeros(_VOUCHERS)))
+        is_harmless[is_within] = (worst <= seen[-_VOUCHERS]) & (worst < _GRAVE)
     return faults, is_harmless
 
 
