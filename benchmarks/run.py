@@ -2,14 +2,16 @@
 
 python benchmarks/run.py [DATA]
 
-sources.py is left to be run by hand, since it needs a bucket and a database.
+sources.py, maps.py and plans.py are left to be run by hand, since each takes arguments of its own.
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-SIMULATED = ("simulated", "traces", "scale", "schedule", "fleet", "page", "overview", "control", "soak")
+SIMULATED = (
+    "simulated", "traces", "formats", "scale", "schedule", "fleet", "page", "overview", "control", "soak",
+)  # fmt: skip
 PUBLIC = ("peer", "backfill", "sampling", "accuracy", "league", "faults", "service", "immediate")
 
 

@@ -14,6 +14,7 @@ trigger:
     - vm.gauge-change
     - vm.rows-missing
     - vm.quarantine-jump
+    - vm.doubtful-limits
     - vm.worse-than-baseline
     - vm.shift
   for_each:

@@ -71,15 +71,31 @@ def test_the_risk_of_being_out_of_spec_points_at_the_wafers_that_are(healthy):
     assert healthy["out_of_spec"].sum() == pytest.approx(is_out.sum(), rel=0.5)
 
 
-def test_hidden_values_row_order_column_order_and_units_change_nothing(healthy, estimates_of):
+def test_row_order_column_order_and_units_change_nothing(healthy, estimates_of):
     summary = FAB.summary.sample(frac=1, random_state=0).iloc[:, ::-1]
     summary["head_pressure_kpa"] *= 1000
-    truth = FAB.truth.copy()
-    truth.loc[~truth["wafer"].isin(FAB.metrology["wafer"]), "thickness_nm"] = 1e6
-    other = estimates_of(replace(FAB, traces=pd.DataFrame(), truth=truth), summary=summary)
+    other = estimates_of(FAB, summary=summary)
     pd.testing.assert_frame_equal(
         other[["estimate", "baseline", "lower"]], healthy[["estimate", "baseline", "lower"]]
     )
+
+
+def test_results_in_the_files_change_nothing_before_they_are_known(set_up, tmp_path):
+    cutoff = SMALL.metrology["measured_at"].max() + pd.Timedelta("1D")
+    hidden = SMALL.truth.loc[~SMALL.truth["wafer"].isin(SMALL.metrology["wafer"]), ["wafer", "thickness_nm"]]
+
+    def estimates(name, metrology):
+        config = set_up(SMALL, tmp_path / name, metrology=metrology)
+        jobs.run(config, as_of=cutoff)
+        return export.estimates(config)[["estimate", "baseline", "lower", "upper"]]
+
+    without = estimates("without", SMALL.metrology)
+    late, early = (
+        estimates(name, pd.concat([SMALL.metrology, hidden.assign(measured_at=cutoff + pd.Timedelta(wait))]))
+        for name, wait in (("late", "1s"), ("early", "-1s"))
+    )
+    pd.testing.assert_frame_equal(late, without, check_exact=True)
+    assert not np.allclose(early["estimate"], without["estimate"])
 
 
 def test_a_broken_sensor_flags_its_wafer_and_leaves_the_neighbours(set_up, tmp_path):

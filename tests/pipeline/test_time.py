@@ -61,11 +61,11 @@ def test_later_samples_and_measurements_leave_earlier_first_estimates_identical(
     metrology.loc[metrology["measured_at"] > MIDDLE, "thickness_nm"] += 40
     config = load_config(replace(FAB, traces=traces, metrology=metrology).write(tmp_path))
     jobs.backfill(config, every=EVERY, end=MIDDLE + EVERY)
-    ours, theirs = (first(own).drop(columns="measured") for own in (config, replayed))
-    earlier = (theirs["known_at"] <= MIDDLE).sum()
-    assert theirs["lower"][:earlier].notna().sum() > 10
-    pd.testing.assert_frame_equal(ours[:earlier], theirs[:earlier], check_exact=True)
-    assert ours["estimate"].iloc[-1] != theirs["estimate"].iloc[len(ours) - 1]
+    found, expected = (first(step).drop(columns="measured") for step in (config, replayed))
+    earlier = (expected["known_at"] <= MIDDLE).sum()
+    assert expected["lower"][:earlier].notna().sum() > 10
+    pd.testing.assert_frame_equal(found[:earlier], expected[:earlier], check_exact=True)
+    assert found["estimate"].iloc[-1] != expected["estimate"].iloc[len(found) - 1]
 
 
 def test_a_backfill_equals_its_cutoffs_run_one_at_a_time(replayed, tmp_path):
@@ -75,10 +75,10 @@ def test_a_backfill_equals_its_cutoffs_run_one_at_a_time(replayed, tmp_path):
         jobs.run(config, as_of=cutoff)
     assert set(first(config)["origin"]) == {"live"}
     for is_first in (True, False):
-        ours, theirs = (
-            export.estimates(own, first=is_first).drop(columns="origin") for own in (config, replayed)
+        found, expected = (
+            export.estimates(step, first=is_first).drop(columns="origin") for step in (config, replayed)
         )
-        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
     with pytest.raises(VmError, match="use `vm backfill`"):
         jobs.run(config, as_of=MIDDLE)
 
@@ -194,6 +194,6 @@ def test_after_kill_9_before_or_after_a_commit_the_resumed_result_is_the_same(re
     config = load_config(path)
     jobs.backfill(config, every=EVERY)
     for is_first in (True, False):
-        ours, theirs = (export.estimates(own, first=is_first) for own in (config, replayed))
-        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+        found, expected = (export.estimates(step, first=is_first) for step in (config, replayed))
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert len(list(config.store.rglob("*.parquet"))) == len(list(replayed.store.rglob("*.parquet")))

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model
 
 from vm.config.fields import Duration, Names, Section, Zone
 from vm.config.messages import explain
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.config.specs import Spec, with_tables
 from vm.errors import ConfigError
 
@@ -58,7 +58,7 @@ class Dask(Section):
     workers: int = Field(default=2, ge=1)
 
 
-class Config(Inputs):
+class Config(InputConfig):
     """One process step."""
 
     name: str = Field(min_length=1)

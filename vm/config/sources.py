@@ -110,7 +110,7 @@ class Source(Section):
         return text
 
 
-class Readings(Source):
+class NumericSource(Source):
     """Files that hold numbers."""
 
     long: Long | None = None
@@ -119,7 +119,7 @@ class Readings(Source):
     quality: Quality | None = None
 
 
-class Sensors(Readings):
+class Sensors(NumericSource):
     """The FDC files."""
 
     layout: Literal["trace", "summary"] = "trace"
@@ -143,7 +143,7 @@ class Sensors(Readings):
         return self
 
 
-class Measured(Readings):
+class Measured(NumericSource):
     """Files of measurements. `key` pairs columns of the sensor files with their names here."""
 
     key: Pairs = Field(default_factory=dict)
@@ -243,7 +243,7 @@ class Capacity(Section):
     workbook_gb: float = Field(default=1, gt=0)
 
 
-class Inputs(Section):
+class InputConfig(Section):
     """All that decides how files become runs and measurements."""
 
     timezone: Zone = "UTC"

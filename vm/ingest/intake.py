@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.ingest.faults import some
 from vm.ingest.ledger import Ledger
 from vm.ingest.record.upgrade import upgrade_rows
@@ -36,7 +36,7 @@ class Intake:
 
 
 def take_in(
-    config: Inputs,
+    config: InputConfig,
     store: Store,
     *,
     now: pd.Timestamp,
@@ -59,7 +59,7 @@ def take_in(
     )
 
 
-def take_in_posts(config: Inputs, store: Store, posts: Sequence[Post], *, now: pd.Timestamp) -> Intake:
+def take_in_posts(config: InputConfig, store: Store, posts: Sequence[Post], *, now: pd.Timestamp) -> Intake:
     """As `take_in`, for one or more posts, oldest first. No input file is looked at."""
     from vm.ingest.posts import PostLedger, rounds
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from vm.config.sources import Inputs, Measured, Source
+from vm.config.sources import InputConfig, Measured, Source
 from vm.errors import ConfigError
 from vm.ingest.faults import DamagedError, Diagnostics, Entry, UnfinishedError, some
 from vm.ingest.listing import DUE, Listing, completed
@@ -47,7 +47,7 @@ class Ledger:
 
     def __init__(
         self,
-        config: Inputs,
+        config: InputConfig,
         store: Store,
         now: pd.Timestamp,
         progress: Callable[[int, int], None] | None,
@@ -223,7 +223,7 @@ class Ledger:
         return isinstance(listing.refused.get(source), UnfinishedError) and listing.due[source].is_recent
 
 
-def _fingerprint(config: Inputs) -> str:
+def _fingerprint(config: InputConfig) -> str:
     """Changes with whatever decides how a file is read, but not with where the files are."""
     sections = (config.sensors, config.metrology, *config.upstream, config.maintenance, config.capacity)
     settings = [s.model_dump_json(exclude={"path"}, exclude_defaults=True) for s in sections if s]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from vm.config.sources import Inputs, Measured, Source
+from vm.config.sources import InputConfig, Measured, Source
 from vm.ingest.faults import UnfitError
 from vm.ingest.sources import File
 from vm.schemas.names import PART, origins
@@ -73,7 +73,7 @@ class Listing:
         return source in self.present and bool(self.seen["is_usable"].get(source, False))
 
 
-def completed(config: Inputs, source: Measured) -> Measured:
+def completed(config: InputConfig, source: Measured) -> Measured:
     """A section, completed from [sensors] where it reads the same files."""
     if source.path:
         return source

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from vm.config.sources import Inputs, Source
+from vm.config.sources import InputConfig, Source
 from vm.ingest.faults import Entry
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
@@ -24,14 +24,14 @@ def as_file(post: Post) -> File:
     return File(post.name, post.open, size=1, mtime_ns=post.posted_at.value)
 
 
-def for_posts(config: Inputs) -> Inputs:
+def for_posts(config: InputConfig) -> InputConfig:
     """A post has no file name to take columns from, so its rows bring them."""
     sections = {"sensors": config.sensors, "metrology": config.metrology}
     named = {name: source.model_copy(update={"filename": None}) for name, source in sections.items()}
     return config.model_copy(update=named)
 
 
-def metrology_format(config: Inputs) -> MeasuredFormat:
+def metrology_format(config: InputConfig) -> MeasuredFormat:
     """Of posted measurements, which come without their samples even where the files have both together."""
     return MeasuredFormat(config, "metrology", MeasuredFormat(config, "metrology", config.metrology).settings)
 
@@ -54,7 +54,7 @@ class PostLedger(Ledger):
 
     has_whole_runs = True
 
-    def __init__(self, config: Inputs, store: Store, now: pd.Timestamp, posts: Sequence[Post]) -> None:
+    def __init__(self, config: InputConfig, store: Store, now: pd.Timestamp, posts: Sequence[Post]) -> None:
         super().__init__(config, store, now, None, is_preview=False)
         self.config, self._posts = for_posts(config), posts
         self.state = {"key": self.state["key"]} | copy.deepcopy(store.state.get("ingest", {}))

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.ingest.faults import Entry
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
@@ -60,7 +60,7 @@ def stage_files(
     return changed, _update_quarantine(ledger, rejoined)
 
 
-def _drop_unused_measurements(config: Inputs, store: Store) -> None:
+def _drop_unused_measurements(config: InputConfig, store: Store) -> None:
     """Their readings stay, so they come back with their name."""
     names = [name for source in (config.metrology, *config.upstream) for name in source.all_names]
     for table in (MEASUREMENTS, QUARANTINE):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
-from vm.config.sources import Readings, Source
+from vm.config.sources import NumericSource, Source
 from vm.ingest.faults import UnfitError
 from vm.schemas.names import SEPARATOR
 
@@ -13,7 +13,7 @@ EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 def missing_words(source: Source) -> list[str]:
     """What stands for no value in a column of any kind, in lower case."""
-    codes = source.missing if isinstance(source, Readings) else ()
+    codes = source.missing if isinstance(source, NumericSource) else ()
     return ["*", *(code.strip().lower() for code in codes if isinstance(code, str))]
 
 

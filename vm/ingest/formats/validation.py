@@ -7,7 +7,7 @@ import numpy as np
 import pandera.polars as pa
 import polars as pl
 
-from vm.config.sources import Readings
+from vm.config.sources import NumericSource
 from vm.ingest.faults import Diagnostics, Entry, UnfitError
 from vm.ingest.formats import cells, contract
 from vm.ingest.formats.columns import find
@@ -28,7 +28,7 @@ def required_beside(dialect: Dialect) -> dict[str, str]:
     """The columns of a section's times and of a flag for whole rows, and the key that asks for each."""
     source = dialect.source
     options = dict(source.time_columns)
-    if isinstance(source, Readings) and source.quality and "*" not in source.quality.column:
+    if isinstance(source, NumericSource) and source.quality and "*" not in source.quality.column:
         options[source.quality.column] = "quality"
     return {name: dialect.key(option) for name, option in options.items()}
 
@@ -78,7 +78,7 @@ def set_rows_aside(sources: pl.Series, reasons: pl.Series | str, diagnostics: Di
         diagnostics.set_aside(Entry("row", source, reason), count)
 
 
-def is_code(values: pl.Series, source: Readings) -> pl.Series:
+def is_code(values: pl.Series, source: NumericSource) -> pl.Series:
     """Whether each number is one that the config lists as `missing`."""
     codes = {code for code in source.missing if not isinstance(code, str)}
     # A 32-bit column holds the nearest value it can.
@@ -89,7 +89,7 @@ def is_code(values: pl.Series, source: Readings) -> pl.Series:
     return found.fill_null(False)
 
 
-def flag_columns(source: Readings, values: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+def flag_columns(source: NumericSource, values: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
     """For each column of values that has one, the column that flags its bad readings."""
     if not source.quality:
         return {}
@@ -98,7 +98,9 @@ def flag_columns(source: Readings, values: Sequence[str], columns: Sequence[str]
     }
 
 
-def bad_readings(batch: pl.DataFrame, flags: Mapping[str, str], source: Readings) -> dict[str, pl.Series]:
+def bad_readings(
+    batch: pl.DataFrame, flags: Mapping[str, str], source: NumericSource
+) -> dict[str, pl.Series]:
     """For each flagged column, the flag of the rows where it is neither blank nor a good one."""
     if not source.quality or not flags:
         return {}

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.ingest.metrology.sites import in_measurings, summarised
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
 from vm.store import Store
@@ -15,7 +15,7 @@ _NONE = MEASUREMENTS.empty()[["measurement_id", "value"]].assign(site=pd.Series(
 class SiteReadings:
     """Serves any number of cut-offs, and works out each measurement's sites once."""
 
-    def __init__(self, config: Inputs, store: Store) -> None:
+    def __init__(self, config: InputConfig, store: Store) -> None:
         self._config, self._store = config, store
         self._found: dict[str, tuple[set[str], pd.DataFrame]] = {}
 
@@ -38,7 +38,7 @@ class SiteReadings:
         return self._found[target][1]
 
 
-def read_sites(config: Inputs, store: Store, measurements: pd.DataFrame) -> pd.DataFrame:
+def read_sites(config: InputConfig, store: Store, measurements: pd.DataFrame) -> pd.DataFrame:
     """`measurement_id`, `site` and `value`, for those of the MEASUREMENTS rows that are means over sites."""
     is_map = measurements["sites"] > 1  # a lone reading may be a gauge's own MEAN
     measurements = measurements[is_map & measurements["target"].isin(config.metrology.targets)]

@@ -13,7 +13,7 @@ import pandera.polars as pa
 import polars as pl
 
 from vm.config.fields import Limits
-from vm.config.sources import Inputs, Measured, Metrology
+from vm.config.sources import InputConfig, Measured, Metrology
 from vm.ingest.faults import Diagnostics, Entry, UnfitError, some
 from vm.ingest.formats import cells, contract, validation
 from vm.ingest.formats.columns import find, fold, require
@@ -37,7 +37,7 @@ _COLUMNS = ["source", "row", "target", "key", "site", "value", "measured_at", "s
 class MeasuredFormat:
     """What the config says about the metrology files, or about one set of upstream files."""
 
-    config: Inputs
+    config: InputConfig
     section: str
     source: Measured
 

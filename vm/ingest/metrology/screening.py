@@ -8,7 +8,7 @@ import pandera.polars as pa
 import polars as pl
 
 from vm.config.fields import Limits
-from vm.config.sources import Readings
+from vm.config.sources import NumericSource
 from vm.ingest.faults import Diagnostics
 from vm.ingest.formats import contract
 from vm.ingest.formats.readers import Dialect
@@ -60,7 +60,7 @@ def without_statistics(rows: pl.DataFrame, diagnostics: Diagnostics) -> pl.DataF
 
 def with_value_faults(rows: pl.DataFrame, rules: Mapping[str, pa.Column], dialect: Dialect) -> pl.DataFrame:
     """Add to `fault` where a reading is flagged, or breaks the rule for its name."""
-    assert isinstance(dialect.source, Readings)
+    assert isinstance(dialect.source, NumericSource)
     value, cells = pl.col("value"), rows["value"].fill_null(np.nan)  # the blanks are gone, so these are words
     faults = [
         pl.col("fault"),

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.ingest.formats.columns import fold
 from vm.ingest.ledger import Ledger
 from vm.ingest.listing import Listing
@@ -134,7 +134,7 @@ def _is_unused(format: SensorFormat, column: str) -> bool:
     return bool(sensor) and (not format.is_sensor(sensor) or fold(sensor) in map(fold, format.required))
 
 
-def _passes_settings(config: Inputs, runs: pd.DataFrame) -> pd.Series:
+def _passes_settings(config: InputConfig, runs: pd.DataFrame) -> pd.Series:
     sensors = config.sensors
 
     def column(name: str) -> pd.Series | None:

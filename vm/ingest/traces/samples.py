@@ -13,7 +13,7 @@ from typing import Any
 import pandera.polars as pa
 import polars as pl
 
-from vm.config.sources import Inputs
+from vm.config.sources import InputConfig
 from vm.ingest.faults import Diagnostics, Entry, UnfitError
 from vm.ingest.formats import cells, contract, validation
 from vm.ingest.formats.columns import fold, matches, require
@@ -33,7 +33,7 @@ _FEW = 100
 class SensorFormat:
     """What the config says about the columns of the sensor files."""
 
-    config: Inputs
+    config: InputConfig
 
     @cached_property
     def dialect(self) -> Dialect:

@@ -12,7 +12,7 @@ from itertools import islice
 import polars as pl
 import pyarrow as pa
 
-from vm.config.sources import Capacity, Inputs, Source
+from vm.config.sources import Capacity, InputConfig, Source
 from vm.ingest.faults import DamagedError, Diagnostics, UnfinishedError, UnfitError, some
 from vm.ingest.formats.columns import fold
 from vm.ingest.formats.readers.filenames import named_columns
@@ -34,7 +34,7 @@ class Dialect:
     has_semicolons: bool = False  # as files do whose 1.500 is fifteen hundred
 
     @classmethod
-    def of(cls, config: Inputs, section: str, source: Source) -> "Dialect":
+    def of(cls, config: InputConfig, section: str, source: Source) -> "Dialect":
         return cls(section, source, source.timezone or config.timezone, config.capacity)
 
     def key(self, option: str) -> str:
