@@ -12,7 +12,7 @@ from pathlib import Path
 SIMULATED = (
     "simulated", "traces", "formats", "scale", "schedule", "fleet", "page", "overview", "control", "soak",
 )  # fmt: skip
-PUBLIC = ("peer", "backfill", "sampling", "accuracy", "league", "faults", "service", "immediate")
+PUBLIC = ("peer", "backfill", "sampling", "accuracy", "league", "trust", "faults", "service", "immediate")
 
 
 def main(data: list[str]) -> None:
