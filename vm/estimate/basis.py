@@ -27,10 +27,14 @@ class Conditioned:
     held_out: Prediction  # for the measured ones
 
     @classmethod
-    def on_measured(cls, fitted: Fitted, window: Window, y: Floats, era: Ints) -> Self:
+    def on_measured(cls, fitted: Fitted, window: Window, y: Floats, era: Ints, earlier: Self | None) -> Self:
+        """`earlier` is the same model, given some of the same first runs."""
         measured = np.flatnonzero(~np.isnan(y))
         rows = slice(measured[-1] + 1)
-        posterior = fitted.model.condition(fitted.wafers(window[rows], era[rows]), y[rows])
+        if earlier and earlier.fits(era[rows]):
+            posterior = earlier.on_all(fitted, window[rows], era[rows]).given(y[rows])
+        else:
+            posterior = fitted.model.condition(fitted.wafers(window[rows], era[rows]), y[rows])
         return cls(posterior, era[rows], posterior.predict(measured))
 
     def fits(self, era: Ints) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 from vm.history.sampling import rows_by_tool
 from vm.learn.arrays import Floats, Ints
 from vm.learn.features.scaling import RobustScaler
+from vm.learn.wafers import members
 from vm.schemas.names import SEPARATOR
 
 # The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.
@@ -61,14 +62,15 @@ def shifts(runs: pd.DataFrame, residuals: Floats, target: str, known: pd.DataFra
     `known` holds the target's earlier shifts.
     """
     found = []
-    charted = runs[~np.isnan(residuals)]
+    is_charted, started = ~np.isnan(residuals), runs["started_at"].array
     # A model that always errs more than it expects has not shifted. It takes many errors to show that.
-    sizes = np.abs(residuals[charted.index]) / _MEDIAN_SIZE
+    sizes = np.abs(residuals[is_charted]) / _MEDIAN_SIZE
     scale = max(1.0, float(np.median(np.concatenate([sizes, np.ones(_PRIOR_ERRORS)]))))
-    for tool, started in charted.groupby("tool")["started_at"]:
-        # Estimates made before a shift was noticed still show it.
-        noticed = known.loc[known["tool"] == tool, "noticed_at"]
-        rows = started.index[started > noticed.max()] if len(noticed) else started.index
+    noticed = known.groupby("tool")["noticed_at"].max() if len(known) else {}
+    for tool, on_tool in rows_by_tool(runs).items():
+        rows = on_tool[is_charted[on_tool]]
+        if tool in noticed:  # estimates made before then still show that shift
+            rows = rows[started[rows] > noticed[tool]]
         if (onset := cusum_onset(residuals[rows] / scale)) is not None:
             found.append(Change("shift", tool, target, started[rows[onset]]))
     return found
@@ -91,12 +93,12 @@ def steps(runs: pd.DataFrame, y: Floats, target: str, known: Sequence[Change]) -
     History that arrives in bulk has no first estimates to chart, and the model would smear a step over the
     wafers before it.
     """
-    measured = runs.assign(y=y, era=eras(runs, known)).dropna(subset="y")
-    found = [
-        Change("shift", tool, target, rows["started_at"].iloc[onset])
-        for (tool, _), rows in measured.groupby(["tool", "era"])
-        if (onset := step_onset(rows["y"].to_numpy(), pd.factorize(rows["context"])[0])) is not None
-    ]
+    era, context, found = eras(runs, known), pd.factorize(runs["context"])[0], []
+    for tool, on_tool in rows_by_tool(runs).items():
+        measured = on_tool[~np.isnan(y[on_tool])]
+        for rows in (measured[places] for places in members(era[measured]).values()):
+            if (onset := step_onset(y[rows], context[rows])) is not None:
+                found.append(Change("shift", tool, target, runs["started_at"].iloc[rows[onset]]))
     found = [change for change in found if change not in known]  # runs may share a time
     return found + steps(runs, y, target, [*known, *found]) if found else []
 
@@ -105,8 +107,9 @@ def step_onset(values: Floats, context: Ints) -> int | None:
     """The likeliest change point, if the values jump there at once, far, and for good."""
     if len(values) < _BEFORE_STEP + _AFTER_STEP:
         return None
-    level = pd.Series(values).groupby(context).head(_BEFORE_STEP).groupby(pd.Series(context)).median()
-    centred, before = values - level.to_numpy()[context], np.arange(1, len(values))
+    centred, before = values.copy(), np.arange(1, len(values))
+    for rows in members(context).values():
+        centred[rows] -= np.median(values[rows[:_BEFORE_STEP]])
     contrast = np.cumsum(centred - centred.mean())[:-1] ** 2 / (before * (len(values) - before))
     onset = int(contrast.argmax()) + 1
     if not _BEFORE_STEP <= onset <= len(values) - _AFTER_STEP:

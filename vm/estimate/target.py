@@ -43,6 +43,7 @@ class Task:
     may_refit: bool = True  # if there is a model at all
     wants_basis: bool = False  # it is large, and a job's results may have to travel between processes
     basis: Basis | None = None  # of an earlier result, whose window has only gained unmeasured later runs
+    earlier: Conditioned | None = None  # likewise, if it may have gained measurements too
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _up_to_date(
     if fitted and not (task.may_refit and _is_refit_due(task, fitted, basis, y, maps)):
         if basis.conditioned and basis.conditioned.fits(era):
             return fitted, basis.conditioned, None
-        return fitted, Conditioned.on_measured(fitted, window, y, era), None
+        return fitted, Conditioned.on_measured(fitted, window, y, era, task.earlier), None
 
     fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
     fitted, measured = fitted.with_maps(posterior, window.runs, maps, y), np.flatnonzero(~np.isnan(y))

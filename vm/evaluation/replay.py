@@ -161,11 +161,11 @@ class _Following:
         count = len(self._y)
         was_known = np.append(~np.isnan(self._y), np.zeros(len(y) - count, dtype=bool))
         arrived = np.flatnonzero(~np.isnan(newest(y, _MOST_KNOWN)) & ~was_known)
+        if len(y) > count:
+            self._posterior.add_wafers(self._wafers[count : len(y)])
         if len(arrived) > _MOST_ADDED or np.isnan(y[was_known]).any():
-            self._posterior = self.fitted.model.condition(self._wafers[: len(y)], newest(y, _MOST_KNOWN))
+            self._posterior = self._posterior.given(newest(y, _MOST_KNOWN))
         else:
-            if len(y) > count:
-                self._posterior.add_wafers(self._wafers[count : len(y)])
             for row in arrived:
                 self._posterior.add_measurement(int(row), y[row])
         self._y = y

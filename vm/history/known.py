@@ -61,11 +61,13 @@ class History:
 
     def at(self, cutoff: pd.Timestamp, *, has_all_files: bool = False) -> Known:
         """With `has_all_files`, as in a live run, a measurement counts because it is there."""
-        runs = self.versions[self.versions["ready_at"] <= cutoff].drop_duplicates("run_id", keep="last")
+        ready = np.flatnonzero(self.versions["ready_at"] <= cutoff)
+        runs = self.versions.take(ready[~pd.Index(self._run_numbers[ready]).duplicated(keep="last")])
         begun = self._starts <= cutoff if not has_all_files else self._starts.notna()
-        measurements = self.measurements[is_in(self.measurements["run_id"], runs["run_id"])]
+        is_known = is_in(self.measurements["run_id"], runs["run_id"])
         if not has_all_files:
-            measurements = measurements[measurements["available_at"] <= cutoff]
+            is_known = is_known & (self.measurements["available_at"] <= cutoff).to_numpy()
+        measurements = self.measurements[is_known]
         maintenance = self.maintenance[self.maintenance["done_at"] <= cutoff]
         return Known(cutoff, runs, standing(measurements), maintenance, int(begun.sum()) - len(runs))
 
@@ -84,6 +86,10 @@ class History:
     def digest(self, cutoff: pd.Timestamp) -> str:
         """Changes when anything that was known at the cut-off does."""
         return str(sum(int(hashes[times <= cutoff].sum()) for times, hashes in self._hashes))
+
+    @cached_property
+    def _run_numbers(self) -> np.ndarray:
+        return np.asarray(pd.factorize(self.versions["run_id"])[0])
 
     @cached_property
     def _starts(self) -> pd.Series:
@@ -111,9 +117,9 @@ def read_measurements(store: Store) -> pd.DataFrame:
 
 def standing(measurements: pd.DataFrame) -> pd.DataFrame:
     """For each run and name, the latest result that the user has not excluded."""
-    return measurements[measurements["decision"] != "exclude"].drop_duplicates(
-        ["run_id", "target"], keep="last"
-    )
+    if (is_excluded := measurements["decision"] == "exclude").any():
+        measurements = measurements[~is_excluded]
+    return measurements.drop_duplicates(["run_id", "target"], keep="last")
 
 
 def _in_process_order(runs: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 from vm.history.known import Features, History, Known
 from vm.history.routes import usual_routes
 from vm.schemas.names import SEPARATOR, Feature
-from vm.store.lookup import is_in
+from vm.store.lookup import is_in, places_in
 
 _MOST_MEASURED = 2500  # the graph solve grows with the cube of this
 MOST_CATEGORIES = 20  # values of a text column, for each to become a column of X
@@ -52,7 +52,8 @@ class Window:
         """`X` in other columns; NaN for one that no run here has."""
         if columns == self.columns:
             return self.X
-        places = pd.Index(self.columns).get_indexer(columns)
+        place_of = {name: place for place, name in enumerate(self.columns)}
+        places = np.array([place_of.get(name, -1) for name in columns], np.intp)
         X: np.ndarray = self.X.take(places, axis=1)
         X[:, places < 0] = np.nan
         return X
@@ -60,8 +61,8 @@ class Window:
 
 def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Cover the positions `due` with windows, newest first. Each comes with the positions it answers for."""
-    targets = known.measurements[known.measurements["role"] == "target"]
-    measured = np.concatenate([[0], np.cumsum(is_in(known.runs["run_id"], targets["run_id"]))])
+    targets = known.measurements["run_id"][known.measurements["role"] == "target"]
+    measured = np.concatenate([[0], np.cumsum(is_in(known.runs["run_id"], targets))])
 
     def start_for(end: int) -> int:
         return max(first_position(end, size), int(np.searchsorted(measured, measured[end] - _MOST_MEASURED)))
@@ -99,7 +100,8 @@ def latest_window(history: History, known: Known) -> Window:
 def bare_window(known: Known, span: slice) -> Window:
     """The runs and their targets' measurements, without any feature."""
     runs = known.runs.iloc[span].reset_index(drop=True)
-    runs["tool"] = runs["route"].map(usual_routes(runs["route"]))
+    codes, routes = pd.factorize(runs["route"])
+    runs["tool"] = routes.map(usual_routes(runs["route"])).array.take(codes)
     return Window(runs, [], np.zeros((len(runs), 0)), within(runs, known, "target"))
 
 
@@ -116,7 +118,8 @@ def load_window(history: History, known: Known, span: slice) -> Window:
         if values.nunique() <= MOST_CATEGORIES:
             flags = pd.get_dummies(values, dtype=float).mask(values.isna(), axis=0)
             blocks.append((everyone, [flag_name(name, value) for value in flags], flags.to_numpy()))
-    for name, inputs in within(runs, known, "input").groupby("target"):
+    has_inputs = (known.measurements["role"] == "input").any()
+    for name, inputs in within(runs, known, "input").groupby("target") if has_inputs else ():
         blocks.append(
             (inputs["row"].to_numpy(), [Feature(name, "", "value").name], inputs[["value"]].to_numpy())
         )
@@ -137,9 +140,10 @@ def flag_name(column: str, value: str) -> str:
 
 
 def within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
-    found = known.measurements[known.measurements["role"] == role]
-    found = found.assign(row=pd.Index(runs["run_id"]).get_indexer(found["run_id"]))
-    return found[found["row"] >= 0].sort_values("row", kind="stable")
+    rows = places_in(known.measurements["run_id"], runs["run_id"])
+    found = np.flatnonzero((rows >= 0) & (known.measurements["role"] == role).to_numpy())
+    found = found[np.argsort(rows[found], kind="stable")]
+    return known.measurements.take(found).assign(row=rows[found])
 
 
 def by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:

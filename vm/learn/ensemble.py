@@ -33,8 +33,11 @@ class Ensemble:
     folds: Ints  # for each of them, the member that did not learn from it
     noise_factors: Floats
 
-    def condition(self, wafers: Wafers, y: Floats) -> "EnsemblePosterior":
-        graph, measured = Graph.of(self.mapping, self.excursions, wafers), np.flatnonzero(~np.isnan(y))
+    def graph_of(self, wafers: Wafers) -> Graph:
+        return Graph.of(self.mapping, self.excursions, wafers)
+
+    def condition(self, graph: Graph, y: Floats) -> "EnsemblePosterior":
+        measured = np.flatnonzero(~np.isnan(y))
         return EnsemblePosterior(self, graph, measured, graph.inputs(measured), y[measured])
 
 

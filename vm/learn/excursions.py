@@ -110,7 +110,7 @@ def _fit_line(mapping: FeatureMap, inputs: Inputs, y: Floats) -> tuple[Process, 
     """A process that is linear in the sensors, and the inverse of its Cholesky factor."""
     # Learned relevance would drop the neighbours, whose slope is small and much like drift.
     line = replace(mapping.settings, nonlinear_variance=1e-9, regime_share=1e-9, skew_width=0.0)
-    line = replace(line, own_run_odds=0.0, layer_width=0.0, cell_width=0.0, steps=line.steps // 2 + 2)
+    line = replace(line, own_run_odds=0.0, kind_width=0.0, layer_width=0.0, cell_width=0.0)
     kernels = context_kernels(inputs, line, has_time=mapping.gap > 0)
     levels, relevance = Levels.fit(y, inputs.labels["regime"]), np.ones(inputs.layers.shape[3])
     process, factors = fit_process(inputs, y, levels, relevance, np.array([OWN_RUN, SMOOTHED]), kernels, line)

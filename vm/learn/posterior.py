@@ -75,14 +75,15 @@ class Model:
     @without_library_threads
     def condition(self, wafers: Wafers, y: Floats) -> "Posterior":
         """`y` is NaN where unmeasured. The wafers and measurements may have come after the fit."""
-        return Posterior(self, self.graph.condition(wafers, y), self.baseline.condition(wafers, y), y)
+        graph, baseline = (part.condition(part.graph_of(wafers), y) for part in (self.graph, self.baseline))
+        return Posterior(self, graph, baseline, y)
 
 
 class Posterior:
     """A model given wafers and their measurements, which is kept and added to. It is not thread-safe.
 
     A wafer's row is its place in the order of adding. A measured wafer keeps the inputs that it had when its
-    measurement was added, so after many additions a fresh `Model.condition` smooths them a little further.
+    measurement was added, so after many additions `given` smooths them a little further.
     """
 
     def __init__(
@@ -104,12 +105,18 @@ class Posterior:
 
     @without_library_threads
     def add_measurement(self, row: int, value: float) -> None:
-        """A rank-one extension. To correct or withdraw a measurement, condition afresh."""
+        """A rank-one extension. To correct or withdraw a measurement, use `given`."""
         if row in self._measured or not 0 <= row < len(self) or not np.isfinite(value):
             raise ValueError(f"Row {row} must be an unmeasured wafer, and its value {value} finite")
         for part in self._parts:
             part.add_measurement(row, value)
         self._measured, self._held_out = np.append(self._measured, row), None
+
+    @without_library_threads
+    def given(self, y: Floats) -> "Posterior":
+        """As `Model.condition` on the same wafers, without scaling their readings again."""
+        graph, baseline = (part.ensemble.condition(part.graph, y) for part in self._parts)
+        return Posterior(self.model, graph, baseline, y)
 
     @without_library_threads
     def predict(self, rows: Ints) -> Prediction:

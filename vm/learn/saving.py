@@ -23,7 +23,7 @@ from vm.learn.gp.process import Hyperparameters, Process
 from vm.learn.model import Model
 from vm.learn.settings import Settings
 
-LAYOUT = 3  # raise it when a field of a saved class changes, or its meaning does
+LAYOUT = 4  # raise it when a field of a saved class changes, or its meaning does
 _FEATURES = (Counters, FeatureMap, RobustScaler, Scores)
 _PROCESSES = (Hyperparameters, Levels, Matern, Process, Product, Same)
 _PARTS = (*_FEATURES, *_PROCESSES, Ensemble, Excursions, Model, Settings, ViewTrees)

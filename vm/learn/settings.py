@@ -14,14 +14,14 @@ class Settings:
     neighbours: int = 10  # similarity edges from each wafer
 
     # Wide data.
-    features: tuple[int, int] = (40, 160)  # the fewest and the most that a member keeps
-    measurements_per_feature: int = 3  # between those; more features than that only add noise
+    features: tuple[int, int] = (64, 160)  # the fewest and the most that a member keeps
+    measurements_per_feature: int = 10  # between those; more features than that only add noise
     components: int = 10  # principal components, which stand in for the rest
 
     # Prior means.
     rough_drift: tuple[float, ...] = (4.0, 50.0, 500.0)  # the lengths of Matérn-1/2 kernels on time
     smooth_drift: tuple[float, ...] = (8.0, 40.0)  # and of Matérn-3/2 kernels
-    context_variance: float = 0.012  # of each kernel on time, wear, lot and the like
+    context_variance: float = 0.02  # of each kernel on time, wear, lot and the like
     step_variance: float = 0.04  # of each kernel that allows a step, as at maintenance
     linear_variance: float = 0.3
     labeled_only_linear_variance: float = 0.06
@@ -34,7 +34,8 @@ class Settings:
     # Prior standard deviations, on a log or logit scale.
     variance_width: float = 2.0
     noise_width: float = 1.5
-    layer_width: float = 1.4  # of the relevance of a layer, and of a kind of layer
+    kind_width: float = 1.4  # of the relevance of a kind of layer
+    layer_width: float = 2.0  # of that of one layer
     feature_width: float = 0.7  # of that of a feature
     linear_width: float = 1.0  # of how the linear kernel's relevance and length differ from the other's
     cell_width: float = 0.4  # of that of one feature in one layer
@@ -44,8 +45,8 @@ class Settings:
 
     # Learning.
     folds: int = 5
-    steps: int = 20  # stopping early keeps a member from fitting noise
-    learning_rate: float = 0.3  # in prior standard deviations
+    steps: int = 12  # stopping early keeps a member from fitting noise
+    learning_rate: float = 0.4  # in prior standard deviations
     batch: int = 400  # measurements in one step, so that learning costs the same however many there are
 
     # Excursions.

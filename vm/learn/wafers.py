@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.util import hash_array
 
@@ -59,7 +60,9 @@ class Columns:
 
 def code(labels: ArrayLike) -> Ints:
     """A stable integer for each label."""
-    return np.asarray(hash_array(np.asarray(labels, dtype=object)).view(np.intp))
+    column = labels if isinstance(labels, pd.Series) else np.asarray(labels, dtype=object)
+    places, distinct = pd.factorize(column, use_na_sentinel=False)
+    return np.asarray(hash_array(np.asarray(distinct, dtype=object)).view(np.intp)[places])
 
 
 def combine(first: Ints, second: Ints) -> Ints:

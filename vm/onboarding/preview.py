@@ -27,7 +27,7 @@ class Preview:
 
 
 def preview(config: Config, progress: Callable[[int, int], None] | None = None) -> Preview:
-    store, now = Store(is_scratch=True), pd.Timestamp.now("UTC")
+    store, now = Store(), pd.Timestamp.now("UTC")
     intake = take_in(config, store, now=now, progress=progress, is_preview=True)
     if intake.changed_runs.empty:
         return Preview(intake, store.read(QUARANTINE), None)

@@ -121,16 +121,17 @@ class Advancer:
         return True
 
     def _with_bases(self, known: Known, tasks: list[Task]) -> list[Task]:
-        """A replay's cut-off that brings no measurement goes on from what the last one worked out."""
+        """A replay's cut-off goes on from what the last one worked out."""
         if self.map_tasks is not map or self.series.name == LIVE:
             return tasks
         tasks = [replace(task, wants_basis=True) for task in tasks]
         if self._last:
             earlier, window, results = self._last
             is_same = earlier.measurements.index.equals(known.measurements.index)
-            if is_same and tasks[0].window.goes_on_from(window):
+            if tasks[0].window.goes_on_from(window):
                 return [
-                    replace(task, basis=result.basis) for task, result in zip(tasks, results, strict=True)
+                    replace(task, basis=basis if is_same else None, earlier=basis.conditioned)
+                    for task, basis in zip(tasks, filter(None, (got.basis for got in results)), strict=True)
                 ]
         return tasks
 

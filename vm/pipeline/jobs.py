@@ -1,8 +1,10 @@
 """The two jobs that write: a run, and a backfill. The flows call their stages one by one."""
 
+import time
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
+from math import inf
 from typing import Any
 
 import pandas as pd
@@ -25,6 +27,7 @@ __all__ = ["Outcome", "backfill", "estimate", "ingest", "replay", "run"]
 
 When = datetime | str | None
 
+COMMIT_EVERY_S = 5  # the most work that an interrupted backfill has to do again
 _LULL = timedelta(days=7)  # after so long without news, a backfill skips ahead
 
 
@@ -156,19 +159,22 @@ def replay(
     map_work: Map | None = None,
     run_part: RunPart = run_directly,
 ) -> Outcome:
-    """Work through the cut-offs in order, committing each."""
+    """Work through the cut-offs in order, committing every few seconds."""
     history = History(config, store)
     cutoffs, series = _plan(history, *period(start, end, config), every)
     advancer, waiting = Advancer(history, series, map_work or map, run_part), 0
     done = int((cutoffs <= series.reached).sum()) if series.reached else 0
+    committed_at = -inf  # so that the first cut-off also commits what was read
 
     def advance(cutoff: pd.Timestamp) -> None:
-        nonlocal waiting
+        nonlocal waiting, committed_at
         known, is_last = history.at(cutoff), cutoff == cutoffs[-1]
         if advancer.advance(known, has_picks=is_last) or is_last:
             series.cutoff, series.digest, waiting = cutoff.isoformat(), history.digest(cutoff), known.waiting
             series.save(store)
-            store.commit()
+            if time.monotonic() - committed_at >= COMMIT_EVERY_S:
+                store.commit()
+                committed_at = time.monotonic()
 
     for number, cutoff in enumerate(cutoffs[done:], done + 1):
         run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", partial(advance, cutoff))

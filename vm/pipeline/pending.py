@@ -36,8 +36,12 @@ def due_runs(
 ) -> pd.Series:
     """Why each run is due, by its position. `seen` is the series' screening table."""
     runs, identity = known.runs, ["measurement_id", "run_id", "decision"]
-    news = pd.concat([known.measurements[identity], seen[identity]]).drop_duplicates(keep=False)
-    has_news = is_in(runs["run_id"], news["run_id"])
+    now, before = (
+        set(zip(*(rows[name].tolist() for name in identity), strict=True))
+        for rows in (known.measurements, seen)
+    )
+    news = {run for _, run, _ in now ^ before}
+    has_news = is_in(runs["run_id"], news)
     started, horizon = runs["started_at"].to_numpy("datetime64[us]"), np.timedelta64(config.model.horizon)
     serviced = np.array(list(set(maintenance_times(known)) - set(series.maintenance)), "datetime64[us]")
 
@@ -70,15 +74,15 @@ def due_runs(
     return pd.Series(pd.Index(causes).take(applies[:, due].argmax(axis=0)), due)
 
 
-def _lack_model(config: Config, store: Store, series: Series, known: Known, news: pd.DataFrame) -> Mask:
+def _lack_model(config: Config, store: Store, series: Series, known: Known, news: set[str]) -> Mask:
     """Runs that had no model get one as soon as there are measurements enough, however old they are."""
-    if news.empty or known.runs.empty:
+    if not news or known.runs.empty:
         return np.zeros(len(known.runs), dtype=bool)
     since = known.runs["started_at"].iloc[-config.model.window :].min()
     latest = store.read(ESTIMATES, series=series.name, since=since, columns=["run_id", "target", "model"])
-    targets = known.measurements.loc[is_in(known.measurements["run_id"], news["run_id"]), "target"]
-    waiting = latest[(latest["model"] == "") & is_in(latest["target"], targets)]
-    return is_in(known.runs["run_id"], waiting["run_id"])
+    targets = known.measurements["target"][is_in(known.measurements["run_id"], news)]
+    waiting = latest["run_id"][(latest["model"] == "") & is_in(latest["target"], targets)]
+    return is_in(known.runs["run_id"], waiting)
 
 
 def _lack_estimate(store: Store, series: Series, known: Known) -> Mask:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -106,21 +107,29 @@ class Table:
         A type is changed only where no value can be: 2.7 does not become 2, nor "False" true.
         """
         rows = rows.reset_index(drop=True)
-        fixed = pd.DataFrame({name: _stored(rows[name], dtype) for name, dtype in self.dtypes.items()})
+        fixed = rows[list(self.columns)]
+        for name, found, dtype in zip(self.columns, fixed.dtypes, self._empty.dtypes, strict=True):
+            if found != dtype:
+                fixed[name] = _stored(fixed[name], self.dtypes[name])
         if rows.shape[1] == fixed.shape[1]:
             return fixed
         return pd.concat([fixed, rows.drop(columns=list(self.columns))], axis=1)
 
-    def validate(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows as `typed`, or raise with every breach of the contract."""
-        rows = self.typed(rows)
+    def validate(self, *batches: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows as `typed`, or raise with every breach of the contract.
+
+        A batch may replace the rows of an earlier one, but not repeat a key of its own.
+        """
+        rows = self.typed(pd.concat(batches))
+        if len(batches) > 1:
+            keys = rows[list(self.key)]
+            batch = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+            rows = rows[~keys.duplicated(keep="last") | keys.assign(_batch=batch).duplicated(keep=False)]
         self.contract.validate(rows.iloc[:, : len(self.columns)], inplace=True, lazy=True)
         return rows
 
 
 def _stored(values: pd.Series, dtype: str) -> pd.Series:
-    if values.dtype == dtype:
-        return values
     if values.isna().all():
         return values if len(values) and dtype in ("int64", "bool") else pd.Series(None, values.index, dtype)
     return values.astype(dtype) if pd.api.types.infer_dtype(values) in _LOSSLESS[dtype] else values

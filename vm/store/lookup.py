@@ -1,4 +1,4 @@
-"""Membership of text among very many values."""
+"""Looking up text among very many values. pandas would convert them one by one."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 
 def is_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.bool_]:
-    """`Series.isin`, which takes ten seconds for a million choices, as it converts them one by one."""
+    """`Series.isin`, which takes ten seconds for a million choices."""
+    return places_in(texts, choices) >= 0
+
+
+def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.intp]:
+    """`Index.get_indexer`: each text's first place among the `choices`, or -1."""
     listed = choices if hasattr(choices, "dtype") else list(choices)
-    cells, wanted = (pa.array(pd.array(side, dtype="str")) for side in (texts, listed))
-    return np.asarray(pc.is_in(cells, value_set=wanted), dtype=bool)
+    cells, wanted = (pa.array(pd.array(side, dtype="str", copy=False)) for side in (texts, listed))
+    return np.asarray(pc.index_in(cells, value_set=wanted).fill_null(-1), dtype=np.intp)

@@ -29,13 +29,11 @@ class Store:
     """A view of the store as of its last commit, plus the changes staged on it since.
 
     Without a `root` it lives in memory alone, each table in one piece. To commit, get it from `writing`.
-    One that `is_scratch` will never be committed, so its rows are not held to their contracts.
     """
 
-    def __init__(
-        self, root: Path | Address | None = None, *, is_writer: bool = False, is_scratch: bool = False
-    ) -> None:
-        self._is_writer, self._is_scratch = is_writer, is_scratch
+    def __init__(self, root: Path | Address | None = None, *, is_writer: bool = False) -> None:
+        self._is_writer = is_writer
+        self._unchecked: dict[Table, list[pd.DataFrame]] = {}
         self.root, self.folder = root, folder_at(root or Path())
         self._staged: dict[str, pd.DataFrame | bytes] = {}
         self._recent: dict[str, pd.DataFrame] = {}
@@ -72,11 +70,12 @@ class Store:
         return rows[list(columns)] if columns else rows
 
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
-        """Stage rows in place of any that have the same key in the same week."""
+        """Stage rows in place of any that have the same key in the same week. A commit validates them."""
         if len(rows):
-            for name, new in self._by_part(
-                table, series, table.typed(rows) if self._is_scratch else table.validate(rows)
-            ):
+            rows = table.typed(rows)
+            if self._is_writer:
+                self._unchecked.setdefault(table, []).append(rows.iloc[:, : len(table.columns)])
+            for name, new in self._by_part(table, series, rows):
                 kept = self._without(table, name, new)
                 self._staged[name] = pd.concat([kept, new] if len(kept) else [new], ignore_index=True)
 
@@ -133,6 +132,8 @@ class Store:
 
     def commit_upon(self, base: Manifest) -> None:
         """Commit the staged changes together with the files of `base`, such as an earlier commit."""
+        for table, batches in self._unchecked.items():
+            table.validate(*batches)
         if self._on_disk is None:  # so that no file ever stands without a manifest
             self._publish(self.head)
         number, files = self.head.commit + 1, dict(base.files)
@@ -155,7 +156,7 @@ class Store:
         housekeeping.follow_commit(self.folder, self.head, before)
         # The next cut-off mostly changes the same weeks again.
         self._recent = {name: rows for name, rows in self._staged.items() if isinstance(rows, pd.DataFrame)}
-        self._staged = {}
+        self._staged, self._unchecked = {}, {}
         if not number % _SWEEP_EVERY:
             housekeeping.sweep(self.folder, self.head, self.root)
 
@@ -219,7 +220,8 @@ class Store:
         if not len(self._staged.get(name, self.head.files.get(name, ()))):
             return table.empty()
         old, key = self._part(table, name), list(table.key)
-        return old[~pd.concat([old[key], rows[key]]).duplicated(keep="last").to_numpy()[: len(old)]]
+        is_gone = pd.concat([old[key], rows[key]]).duplicated(keep="last").to_numpy()[: len(old)]
+        return old[~is_gone] if is_gone.any() else old
 
 
 def folder_of(table: Table, series: str = "") -> str:

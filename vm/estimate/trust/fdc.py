@@ -17,7 +17,7 @@ from vm.learn.features.scaling import RobustScaler, quantiles
 
 _WIDTHS = (21, 61)  # runs; the first follows drift closely, and the second outlasts a whole faulty lot
 _HISTORY = 2000  # runs from which the limits are learned
-_RELEARNED = 64  # runs, after which they are learned again at the latest
+_RELEARNED = 128  # runs, after which they are learned again at the latest
 _FEWEST_RUNS = 15  # in a regime, for it to have a state
 _TRIMMED = 8.0  # median deviations; further ones are faults, of which a short history may hold many
 _LIMIT = 5.5  # standard deviations
@@ -93,11 +93,11 @@ class FaultDetector:
     def fit(cls, levels: SensorLevels, first: int | None = None) -> Self:
         """For the newest runs, whichever of them are asked about; or else to reach back past `first`.
 
-        The limits are learned anew only when the runs have grown by a few hundredths, so that one more run
+        The limits are learned anew only when the runs have grown by about a tenth, so that one more run
         is judged at little cost.
         """
         count = len(levels.values)
-        end = count - count % min(2 ** max(count.bit_length() - 6, 0), _RELEARNED)
+        end = count - count % min(2 ** max(count.bit_length() - 4, 0), _RELEARNED)
         start = max((end if first is None else first) - _HISTORY, 0)
         states = [
             rows[:1] if rows[0] >= end else rows[rows < start][-max(_WIDTHS) :] for rows in levels.regimes

@@ -1,14 +1,14 @@
 """Process-order edges: two runs on one chain are linked with weight `exp(-gap / reach)`.
 
-Those weights multiply along the chain, so a sum over all edges takes two linear passes.
+Those weights multiply along the chain, so a sum over all edges takes linear time.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg.lapack import stbtrs
 
 from vm.learn.arrays import Floats, Ints, Mask, Singles
+from vm.learn.features.sums import EdgeSums
 
 NEARBY = 6.0  # typical gaps: the reach of a run's neighbourhood, and the longest wait within a burst
 _LONG_IDLE = 100.0  # typical gaps; taken to precede a strand's first run
@@ -33,25 +33,26 @@ class Chain:
         self, values: Singles, rows: Ints, reaches: Sequence[float], past_reaches: Sequence[float] = ()
     ) -> Iterator[Singles]:
         """For each reach, the mean of `values` around each of `rows`, weighted by the edges; itself by 1."""
-        ordered = np.ones((len(values), values.shape[1] + 1), np.float32, order="F")
-        ordered[:, :-1] = values[self.order]
+        sums = self._sums(np.hstack([values, np.ones((len(values), 1), np.float32)]), rows)
         for number, reach in enumerate([*reaches, *past_reaches]):
-            totals = self._sums(ordered, reach, is_past_only=number >= len(reaches))[self.place[rows]]
+            totals = sums.at(reach, is_past_only=number >= len(reaches))
             yield totals[:, :-1] / totals[:, -1:]
 
-    def neighbours_mean(self, values: Singles) -> Singles:
-        """For each run, the mean of the other nearby runs' values that are not NaN."""
+    def neighbours_mean(self, values: Singles, rows: Ints | slice = slice(None)) -> Singles:
+        """For each of `rows`, the mean of the other nearby runs' values that are not NaN."""
         is_known = ~np.isnan(values)
-        ordered = np.asfortranarray(np.hstack([np.where(is_known, values, 0), is_known])[self.order])
-        total, weight = np.hsplit((self._sums(ordered, NEARBY) - ordered)[self.place], 2)
+        both = np.hstack([np.where(is_known, values, 0), is_known])
+        total, weight = np.hsplit(self._sums(both, rows).at(NEARBY) - both[rows], 2)
         return np.asarray(total / (weight + _LEAST_WEIGHT))
 
     def filled(self, values: Singles) -> Singles:
         """With each NaN replaced by the neighbours' mean."""
-        gappy = np.flatnonzero(np.isnan(values).any(axis=0))
-        if len(gappy):
-            values, block = values.copy(), values[:, gappy]
-            values[:, gappy] = np.where(np.isnan(block), self.neighbours_mean(block), block)
+        is_missing = np.isnan(values)
+        rows, columns = (np.flatnonzero(is_missing.any(axis=axis)) for axis in (1, 0))
+        if len(rows):
+            values, cells = values.copy(), np.ix_(rows, columns)
+            means = self.neighbours_mean(values.take(columns, axis=1), rows)
+            values[cells] = np.where(is_missing[cells], means, values[cells])
         return values
 
     def lagged(self, values: Singles, rows: Ints, lags: Sequence[int]) -> Iterator[Singles]:
@@ -76,7 +77,7 @@ class Chain:
         is_first = (self.gaps > NEARBY) | (np.diff(lot[self.order], prepend=lot[self.order[0]]) != 0)
         in_burst = np.arange(len(self.gaps)) - self._starts(is_first)
         idle = np.where(np.isfinite(self.gaps), self.gaps, _LONG_IDLE)
-        load = self._sums(np.ones((len(idle), 1), np.float32), NEARBY, is_past_only=True)
+        load = self._sums(np.ones((len(idle), 1), np.float32), self.order).at(NEARBY, is_past_only=True)
         return np.column_stack([np.log1p(idle), np.log(load), np.log1p(in_burst)])[self.place]
 
     def steps(self, values: Floats) -> Floats:
@@ -95,15 +96,8 @@ class Chain:
         anchors = np.arange(len(ordered))[:, None] * (is_known | np.isinf(self.gaps)[:, None])
         return np.take_along_axis(ordered, np.maximum.accumulate(anchors), axis=0)
 
-    def _sums(self, ordered: Singles, reach: float, *, is_past_only: bool = False) -> Singles:
-        # Each pass is the solve of a bidiagonal system: past[i] = values[i] + decay[i] * past[i - 1].
-        band = np.ones((2, len(ordered)), np.float32)
-        band[1, :-1] = np.where(self.gaps[1:] < 20 * reach, -np.exp(-self.gaps[1:] / reach), 0)
-        sums: Singles = stbtrs(band, ordered, uplo="L", diag="U")[0]
-        if not is_past_only:
-            sums -= ordered
-            sums += stbtrs(band, ordered, uplo="L", diag="U", trans="T")[0]
-        return sums
+    def _sums(self, values: Singles, rows: Ints | slice) -> EdgeSums:
+        return EdgeSums(self.gaps, values[self.order], self.place[rows])
 
     @staticmethod
     def _starts(is_start: Mask) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles, evenly
 from vm.learn.features.chain import Chain
 from vm.learn.features.scores import Scores
-from vm.learn.features.selection import delays, principal_components, relevance
+from vm.learn.features.selection import best, delays, principal_components, relevance
 from vm.learn.features.wear import Counters, is_reset
 from vm.learn.settings import Settings
 from vm.learn.wafers import Columns, Wafers, combine, members
@@ -67,21 +67,22 @@ class FeatureMap:
         """
         # The shortest waits between measured runs come closest to those between all runs.
         gap = Chain(wafers.time, wafers.tool).typical_gap(0.5 if has_graph else 0.1)
-        scores, time = Scores.fit(wafers.X, wafers.regime), wafers.time / (gap or 1)
+        time = wafers.time / (gap or 1)
         chain, everyone = Chain(time, wafers.regime), np.arange(len(wafers))
+        scores = Scores.fit(wafers.X, wafers.regime, chain.order if gap else None)
         sample = chain.order[evenly(len(wafers), _SAMPLE)]
         normal = scores.transform(wafers.X, wafers.regime).astype(np.float32)
         reaches = settings.smoothing[:1] if has_graph and gap else ()
         layers = np.stack([normal, *chain.means(normal, everyone, reaches)], axis=1)
 
         count = np.count_nonzero(~np.isnan(targets).all(axis=0))
-        most = np.clip(count // settings.measurements_per_feature, *settings.features)
+        most = int(np.clip(count // settings.measurements_per_feature, *settings.features))
         ranks, found = np.zeros((len(targets), normal.shape[1])), []
+        others = layers[sample[: _SAMPLE * has_graph]]
         for rank, target in zip(ranks, targets, strict=True):
             known = np.flatnonzero(~np.isnan(target))
             known = known[evenly(len(known), 2 * _SAMPLE)]
-            rank[:] = relevance(layers[known], layers[sample[: _SAMPLE * has_graph]], target[known])
-            rank[np.argsort(-rank, kind="stable")[most:]] = 0
+            rank[:] = best(relevance(layers[known], others, target[known]), others[:, 0], most)
             rank[0] += not rank.any()
             found.append(set[tuple[int, int]]())
             if reaches:
@@ -146,7 +147,9 @@ class FeatureMap:
         both = scores.normal_and_soft(z)
         if is_wide:
             z = z[:, self.features]
-            both = np.concatenate([both[..., self.features], np.nan_to_num(both) @ self.components], axis=2)
+            # In double precision, so that the rounding does not depend on how many are read at once.
+            components = np.where(np.isnan(both), 0, both) @ self.components.astype(float)
+            both = np.concatenate([both[..., self.features], components], axis=2, dtype=np.float32)
         both[1] -= both[0]
         is_missing = np.isnan(both[0])
         is_missing[:, : z.shape[1]] &= ~self.scores.scaler.select(self.features).never_had(wafers.regime)

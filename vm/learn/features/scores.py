@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from vm.learn.arrays import Floats, Ints, Singles, evenly
+from vm.learn.features.pooling import pooled
 from vm.learn.features.scaling import RobustScaler, quantiles
 
 _KNOTS = 13
@@ -25,8 +26,10 @@ class Scores:
     moments: Singles  # (mean and standard deviation, normal and soft, 1, features)
 
     @classmethod
-    def fit(cls, X: Floats, regime: Ints) -> Self:
+    def fit(cls, X: Floats, regime: Ints, order: Ints | None = None) -> Self:
+        """`order` gives the rows in process order, where that is known."""
         scaler = RobustScaler.fit(X, regime)
+        scaler = scaler if order is None else pooled(scaler, X, regime, order)
         z = np.nan_to_num(scaler.transform(X, regime), nan=np.nan, posinf=np.nan, neginf=np.nan)
         # Stopping short of the extremes keeps a lone wild reading from defining what is usual.
         reach = np.clip(-ndtri(min(2 / len(X), 0.5)), 1.0, 3.0)
@@ -62,8 +65,9 @@ def _unbroken(z: Floats, knots: Singles) -> Singles:
 def _both(z: Singles, knots: Singles) -> Singles:
     middles, widths = (knots[1:] + knots[:-1]) / 2, np.maximum(np.diff(knots, axis=0), 1e-5)
     normal = np.zeros_like(z)
-    size = max(_BLOCK // (z.shape[1] * len(middles)), 1)
-    for start in range(0, len(z), size):  # a ramp between each two knots; tied ones make a step
-        ramps = (z[start : start + size] - middles[:, None]) / widths[:, None]
-        normal[start : start + size] = ramps.clip(-0.5, 0.5, out=ramps).sum(axis=0)
-    return np.array([normal / 2, _BEND * np.arcsinh(z / _BEND)])
+    count = max(_BLOCK // (z.shape[1] * len(middles)), 1)
+    for start in range(0, len(z), count):  # a ramp between each two knots; tied ones make a step
+        ramps = (z[start : start + count] - middles[:, None]) / widths[:, None]
+        normal[start : start + count] = ramps.clip(-0.5, 0.5, out=ramps).sum(axis=0)
+    size = np.abs(z) / np.float32(_BEND)  # NumPy's own arcsinh takes ten times as long
+    return np.array([normal / 2, np.copysign(_BEND * np.log(size + np.sqrt(size * size + 1)), z)])

@@ -9,6 +9,8 @@ from vm.learn.arrays import Floats, Ints, Singles
 _RIDGE = 0.6  # of a kernel with a variance of 1
 _FALSE_DELAY = 0.003  # the chance that noise shows any delay at all
 _MOST_DELAYS = 4
+_CANDIDATES = 4  # for each feature that is kept
+_COPY_POWER = 8  # of a correlation; at 0.92, a feature is half a copy of another
 _LEAST_RELEVANCE = 0.05  # so that no feature is ruled out before the likelihood has seen it
 
 
@@ -29,6 +31,23 @@ def relevance(layers: Singles, sample: Singles, target: Floats) -> Floats:
     return np.asarray((correlation.round(5) + _LEAST_RELEVANCE) * (lengths > 1e-3))
 
 
+def best(relevance: Floats, sample: Singles, count: int) -> Floats:
+    """The relevance of `count` features, and 0 for the rest. `sample` (wafers, features) may be empty.
+
+    A sensor's mean, median and extremes often say the same, and would crowd out the other sensors. So
+    where features must be dropped, each counts for less the more near copies rank above it.
+    """
+    order, relevance = np.argsort(-relevance, kind="stable"), relevance.copy()
+    if len(sample) and np.count_nonzero(relevance) > count:
+        candidates, others = np.split(order, [_CANDIDATES * count])
+        X = sample[:, candidates] - sample[:, candidates].mean(axis=0)
+        X /= np.maximum(np.linalg.norm(X, axis=0), 1e-6)
+        copies = np.tril(np.abs(X.T @ X).clip(0.01) ** _COPY_POWER, -1).sum(axis=1)
+        relevance[candidates], relevance[others] = (relevance[candidates] / np.sqrt(1 + copies)).round(5), 0
+    relevance[np.argsort(-relevance, kind="stable")[count:]] = 0
+    return relevance
+
+
 def delays(readings: Singles, innovations: Singles, target: Floats) -> Ints:
     """The pairs of delay and feature that clearly explain what ridge regression on the `readings` cannot.
 
@@ -39,9 +58,9 @@ def delays(readings: Singles, innovations: Singles, target: Floats) -> Ints:
     residuals = solve(gram + _RIDGE * np.eye(len(gram)), target, assume_a="pos")
     products = innovations * (residuals - residuals.mean())[:, None, None]
     z = np.abs(products.sum(axis=0)) / np.sqrt((products**2).sum(axis=0) + 1e-9)
-    best = np.argsort(-z.max(axis=0), kind="stable")[:_MOST_DELAYS]
-    best = best[z.max(axis=0)[best] > -ndtri(_FALSE_DELAY / 2 / z.size)]
-    return np.column_stack([z.argmax(axis=0)[best] + 1, best])
+    found = np.argsort(-z.max(axis=0), kind="stable")[:_MOST_DELAYS]
+    found = found[z.max(axis=0)[found] > -ndtri(_FALSE_DELAY / 2 / z.size)]
+    return np.column_stack([z.argmax(axis=0)[found] + 1, found])
 
 
 def principal_components(X: Singles, count: int) -> Singles:

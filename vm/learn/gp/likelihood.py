@@ -42,7 +42,7 @@ class Prior:
             "variances": (np.log(variances).ravel(), s.variance_width),
             "noise": (np.log([s.noise_variance]), s.noise_width),
             "length": (np.zeros(1), s.linear_width),
-            "kind": (np.array([s.own_run_odds, 0, s.lag_odds]), s.layer_width),
+            "kind": (np.array([s.own_run_odds, 0, s.lag_odds]), s.kind_width),
             "layer": (layers, s.layer_width),
             "feature": (np.log(relevance) / 2, s.feature_width),
             "cell": (np.outer(layers, features).ravel(), s.cell_width),

@@ -32,7 +32,8 @@ class Hyperparameters:
 
     def points(self, layers: Singles) -> Singles:
         """(wafers, layers x features)"""
-        return np.asarray(layers[:, 0] + self.tail_share * layers[:, 1]).reshape(len(layers), -1)
+        points = self.tail_share * layers[:, 1]
+        return np.asarray(np.add(points, layers[:, 0], out=points)).reshape(len(layers), -1)
 
     @cached_property
     def slope_variance(self) -> Singles:
