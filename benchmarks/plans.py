@@ -1,10 +1,9 @@
 """Does `vm plan` keep its promises? It sees five wafers in a row from a few places, and nothing else.
 
-python benchmarks/plans.py CONFIG [--measured 120] [--draws 3] [--first-seed 0]
+python benchmarks/plans.py CONFIG [--measured 120] [--draws 6] [--first-seed 0]
 
 CONFIG is a step with one target, nearly all of whose wafers are measured. Each plan is then really carried
-out, and its first estimates are scored on the hidden wafers of up to 45 cut-offs after the first third.
-Wafers of a regime that has no result yet are a blind spot, and are scored only in `with_blind`.
+out, and its first estimates are scored on all hidden wafers of up to 45 cut-offs after the first third.
 """
 
 import argparse
@@ -18,10 +17,11 @@ import pandas as pd
 from vm.config import load_config
 from vm.evaluation.planning import table_of
 from vm.evaluation.protocols import forward
+from vm.evaluation.sampling import Plan, is_picked
 from vm.evaluation.subject import Subject
 from vm.evaluation.trial import Trial
 from vm.history.known import History
-from vm.learn.arrays import evenly
+from vm.learn.arrays import Ints, evenly
 
 IN_A_ROW, CUTOFFS = 5, 45
 
@@ -35,9 +35,19 @@ def in_bursts(
     return truth.iloc[np.sort(rng.choice(bursts, round(count / size), replace=False).ravel())]
 
 
-def real_rmse(
-    subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, every: timedelta
-) -> dict[str, float]:
+def carried_out(
+    subject: Subject, truth: pd.DataFrame, lot: Ints, plan: Plan, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Each regime's first lot, and every so-manieth from a random start; in each, wafers in a row."""
+    lots = pd.Series(lot[truth["row"]], truth.index)
+    is_first = lots == lots.groupby(subject.window.regime[truth["row"]]).transform("min")
+    room = (lots.groupby(lots).transform("size") - plan.wafers + 1).clip(lower=1)
+    slot = lots.groupby(lots).cumcount() - np.floor(rng.random(lot.max() + 1)[lots] * room)
+    is_visited = is_first | is_picked(lots.to_numpy(), 1 / plan.every, rng.random())
+    return truth[is_visited & slot.between(0, plan.wafers - 1)]
+
+
+def real_rmse(subject: Subject, truth: pd.DataFrame, measured: pd.DataFrame, every: timedelta) -> float:
     """By the function that a scheduled run calls."""
     config = subject.history.config
     history = History(config, subject.history.store)
@@ -50,21 +60,17 @@ def real_rmse(
     rows = pd.concat(trial.answers(forward(history, cutoffs), is_in_time=True)).merge(
         truth[["run_id", "value"]]
     )
-    runs = subject.window.runs[["run_id", "tool", "context"]]
-    firsts = measured.merge(runs).groupby(["tool", "context"], as_index=False)["available_at"].min()
-    is_covered = rows["run_id"].map(cutoffs) >= rows.merge(firsts, how="left")["available_at"]
-    squares = (rows["vm"] - rows["value"]) ** 2
-    return {"real": squares[is_covered].mean() ** 0.5, "with_blind": squares.mean() ** 0.5}
+    return ((rows["vm"] - rows["value"]) ** 2).mean() ** 0.5
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("config")
     parser.add_argument("--measured", type=int, default=120)
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=6)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--every", type=float, default=6, help="hours between cut-offs")
-    parser.add_argument("--plans", nargs="+", default=["5x8", "5x16", "1x2"], help="wafers x lots")
+    parser.add_argument("--plans", nargs="+", default=["5x8", "5x16"], help="wafers x lots")
     options = parser.parse_args()
     subject, every = Subject.load(load_config(options.config), None), timedelta(hours=options.every)
     (target,) = subject.history.config.metrology.all_targets
@@ -78,10 +84,13 @@ def main() -> None:
             wafers, lots = map(int, name.split("x"))
             alike = rows[rows["wafers_per_lot"] == wafers]
             row = alike.loc[(alike["every_nth_lot"] - lots).abs().idxmin()]
-            measured = in_bursts(subject, truth, row["share"] * len(subject.window.runs), wafers, rng)
+            plan = Plan(wafers, row["every_nth_lot"])
+            measured = carried_out(subject, truth, replay.sampling.lot, plan, rng)
             real = real_rmse(subject, truth, measured, every)
-            is_covered = row["rmse_low"] <= real["real"] <= row["rmse_high"]
-            found.append({"plan": name, **row[["share", "rmse", "cpu_s"]], **real, "covered": is_covered})
+            is_covered = row["rmse_low"] <= real <= row["rmse_high"]
+            found.append(
+                {"plan": name, **row[["share", "rmse", "cpu_s"]], "real": real, "covered": is_covered}
+            )
             print(seed, row["plan"], row["evidence"], found[-1], flush=True)
     means = pd.DataFrame(found).groupby("plan", sort=False).mean()
     print(means.assign(ratio=means["rmse"] / means["real"]).to_string(float_format="{:.3g}".format))

@@ -38,6 +38,14 @@ def test_todays_plan_is_recognised_and_thinned_with_or_without_a_lot_column(lot,
         assert set(np.diff(np.flatnonzero(kept))) == {2}
 
 
+def test_scored_lots_are_weighted_to_lie_as_far_from_a_visit_as_under_the_plan():
+    sampling = Sampling.of(RUNS, np.flatnonzero(RUNS.index % 100 < 5), 25)
+    kept, scored = sampling.rows[sampling.lot[sampling.rows] % 16 == 0], np.arange(100, 500, 100)
+    assert list(sampling.weights(Plan(5, 16), kept, scored)) == [1, 1, 1, 0.5]  # 4, 8, 12 and 16 lots on
+    assert sampling.weights(Plan(5, 8), kept, scored)[2:].max() < 0.05
+    assert list(sampling.weights(sampling.today, kept, scored)) == [1] * 4
+
+
 def test_a_replay_sees_no_later_run_no_result_of_its_lot_and_none_that_its_plan_drops(set_up, tmp_path):
     replay = Subject.load(set_up(FAB, tmp_path, metrology=by_lot(FAB)), None).replay("thickness_nm", None)
     honest = replay.answers(replay.sampling.today)
@@ -69,7 +77,7 @@ def test_the_curve_follows_a_power_law_and_never_rises():
 def test_spreading_pays_as_far_as_a_lots_errors_are_alike(shared):
     rng, visit = np.random.default_rng(0), np.arange(2000) // 5
     errors = shared**0.5 * rng.normal(size=400)[visit] + (1 - shared) ** 0.5 * rng.normal(size=2000)
-    answers = pd.DataFrame({"vm": errors, "truth": 0, "visit": visit})
+    answers = pd.DataFrame({"vm": errors, "truth": 0, "visit": visit, "weight": 1})
     assert lot_correlation(answers) == pytest.approx(shared, abs=0.05)
     replays = {Plan(5, 10): answers, Plan(5, 40): answers.assign(vm=2 * errors)}
     draws = rmse_draws(replays, "vm", [Plan(5, 10), Plan(1, 10)])

@@ -60,6 +60,13 @@ def test_wafers_and_measurements_are_added_without_a_new_factorisation(history, 
         kept.add_measurement(540, 1.0)
 
 
+def test_other_measurements_on_a_kept_graph_equal_a_fresh_start(history):
+    posterior, wafers, y, _ = history
+    y = np.where(RUN % 15 == 0, np.nan, y)
+    kept, fresh = posterior.joined(wafers[500:]).given(y), posterior.model.condition(wafers, y)
+    np.testing.assert_array_equal(kept.predict(RUN).estimate, fresh.predict(RUN).estimate)
+
+
 def test_a_measured_wafer_is_estimated_without_its_measurement(history):
     posterior, wafers, y, _ = history
     rows, altered = np.array([250, 252]), y[:500] + 5 * (RUN[:500] == 250)

@@ -31,6 +31,13 @@ def first(config):
     return export.estimates(config, first=True)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def commit_each_cutoff():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "COMMIT_EVERY_S", 0)
+        yield
+
+
 @pytest.fixture(scope="module")
 def replayed(tmp_path_factory):
     config = load_config(FAB.write(tmp_path_factory.mktemp("replayed")))
@@ -147,6 +154,13 @@ def test_archived_files_leave_their_wafers_and_a_stale_feed_is_reported(copy):
         assert ("stale-feed" in [alert.kind for alert in alerts]) == is_stale
 
 
+def test_committing_seldom_changes_no_estimate(replayed, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "COMMIT_EVERY_S", 1e9)
+    jobs.backfill(config := load_config(FAB.write(tmp_path)), every=EVERY)
+    assert Store(config.store).head.commit == 2 < Store(replayed.store).head.commit
+    pd.testing.assert_frame_equal(export.estimates(config), export.estimates(replayed), check_exact=True)
+
+
 def test_a_disk_that_fills_at_any_write_loses_nothing(replayed, tmp_path, monkeypatch):
     config, sync = load_config(FAB.write(tmp_path)), os.fsync
     # Each attempt gets one write further than the last, until one is left to finish.
@@ -181,6 +195,7 @@ def dying(*arguments, **options):
         os.kill(os.getpid(), signal.SIGKILL)
     return original(*arguments, **options)
 setattr(Path, sys.argv[2], dying)
+jobs.COMMIT_EVERY_S = 0
 jobs.backfill(load_config(sys.argv[1]), every=timedelta(hours=8))
 """
 

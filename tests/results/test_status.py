@@ -49,12 +49,15 @@ def status(command, tmp_path):
     return lambda: json.loads(command("status", tmp_path / "vm.toml", "--json")[1])
 
 
+def rmse(estimate, truth):
+    return np.sqrt(np.mean((estimate - truth) ** 2))
+
+
 def figures(rows):
     rows = rows.dropna(subset="measured")
     bounded = rows.dropna(subset="lower")
     return {
-        "rmse": pytest.approx(np.sqrt(np.mean((rows["estimate"] - rows["measured"]) ** 2))),
-        "baseline_rmse": pytest.approx(np.sqrt(np.mean((rows["baseline"] - rows["measured"]) ** 2))),
+        "observed_rmse": pytest.approx(rmse(rows["estimate"], rows["measured"])),
         "coverage": pytest.approx(bounded["measured"].between(bounded["lower"], bounded["upper"]).mean()),
         "count": len(rows),
         "first_at": rows["processed_at"].min().isoformat(),
@@ -74,14 +77,29 @@ def test_one_live_measurement_displaces_nothing_and_every_place_tells_the_same(
     outcome = jobs.run(config)
     found = status()["targets"]["thk"]
     assert found == found | figures(export.estimates(config)) | {"evidence": "held-out", "blind_spots": []}
+    rows = export.estimates(config).dropna(subset="measured")
+    gain = rmse(rows["estimate"], rows["measured"]) / rmse(rows["baseline"], rows["measured"])
+    assert found["rmse"] / found["baseline_rmse"] == pytest.approx(gain)
     assert list(alerts(status())) == ["stale-feed"]
 
     write_report(config, tmp_path / "report.html")
     printed = command("status", tmp_path / "vm.toml")[1]
     for text in (printed, artifacts.comparison(outcome), (tmp_path / "report.html").read_text("utf-8")):
         assert "Held out, 50 wafers of 2025-03-01 to 2025-03-04" in text
+        assert f"expect an RMSE of {found['rmse']:.4g}" in text
         assert "Not judged on: Live, 1 wafer of 2025-03-04" in text
     assert json.loads(command("status", *[tmp_path / "vm.toml"] * 2, "--json")[1]) == [status()] * 2
+
+
+def test_the_expected_error_allows_for_unmeasured_wafers_that_are_harder(step, status, tmp_path):
+    config, is_hard = step(RUNS % 5 == 0), RUNS % 5 == 2
+    sensors = pd.read_csv(tmp_path / "sensors.csv")
+    sensors.assign(a=sensors["a"].mask(is_hard)).to_csv(tmp_path / "sensors.csv", index=False)
+    jobs.run(config)
+    real = rmse(export.estimates(config)["estimate"][RUNS % 5 > 0], TRUTH[RUNS % 5 > 0])
+    found = status()["targets"]["thk"]
+    assert found["observed_rmse"] < 0.6 * real
+    assert found["rmse"] == pytest.approx(real, rel=0.25)
 
 
 def test_a_short_backfill_does_not_displace_a_long_one(step, status):
@@ -90,7 +108,7 @@ def test_a_short_backfill_does_not_displace_a_long_one(step, status):
     expected = figures(export.estimates(config, first=True).query("model != ''"))
     outcome = jobs.backfill(config, start="2025-03-04", every=timedelta(hours=6))
     found = status()["targets"]["thk"]
-    assert found == found | expected | {"evidence": "replayed"}
+    assert found == found | expected | {"evidence": "replayed", "rmse": found["observed_rmse"]}
     assert [replay.series for replay in outcome.comparisons[0].replays] == ["backfill-1", "backfill-2"]
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pandera.errors import SchemaErrors
 
 from vm.errors import DamagedStoreError, StoreError
 from vm.schemas.table import TIME, Column, Table
@@ -35,6 +36,19 @@ def test_rows_are_replaced_by_key_and_read_by_time(tmp_path):
     put(tmp_path, ("007", 1, "new"))
     assert dict(Store(tmp_path).read(NOTES)[["id", "text"]].to_numpy())["007"] == "new"
     assert list(Store(tmp_path).read(NOTES, since=day(5), until=day(6))["id"]) == ["b", "c"]
+
+
+@pytest.mark.parametrize("spoil", [{"id": "a"}, {"at": pd.NaT}, {"text": 2.7}])
+def test_rows_that_breach_their_contract_are_never_committed(tmp_path, spoil):
+    with writing(tmp_path) as store:
+        store.upsert(NOTES, notes(("a", 1, "sound")))
+        store.upsert(NOTES, notes(("a", 1, "replaced")))
+        store.commit()
+        store.upsert(NOTES, notes(("a", 1, "x"), ("b", 1, "y")).assign(**spoil))
+        store.upsert(NOTES, notes(("c", 1, "sound")))
+        with pytest.raises(SchemaErrors):
+            store.commit()
+    assert list(Store(tmp_path).read(NOTES)["text"]) == ["replaced"]
 
 
 def texts(root):

@@ -45,6 +45,7 @@ def plan(
     )
     terminal.print(
         "In brackets is the 90% interval, and after the bar the same plan without virtual metrology. "
+        "Every plan also measures the first lot of each tool and context. "
         "A replayed plan was tried on a part of your measurements. Escapes and false holds are modelled, "
         f"and need [specs]. Hours assume {settings.minutes_per_wafer:g} minutes a wafer and "
         f"{settings.minutes_per_lot:g} a lot; set yours under [plan].{lots}"

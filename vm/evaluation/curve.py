@@ -41,7 +41,7 @@ def rmse_draws(replays: Mapping[Plan, pd.DataFrame], method: str, plans: Sequenc
     weights[0], jitter[0] = 1, 0
     mse = np.empty((1 + DRAWS, len(replays)))
     for column, rows in zip(mse.T, replays.values(), strict=True):
-        of_wafers = weights[:, rows["visit"]]
+        of_wafers = weights[:, rows["visit"]] * rows["weight"].to_numpy()
         column[:] = of_wafers @ ((rows[method] - rows["truth"]) ** 2).to_numpy() / of_wafers.sum(axis=1)
 
     draws = []

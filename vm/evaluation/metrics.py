@@ -43,14 +43,16 @@ def scores(
 
 def _errors(rows: pd.DataFrame, method: str) -> dict[str, object]:
     truth = rows["truth"]
-    errors, versus = rows[method] - truth, gain(truth, rows[method], rows["baseline"])
+    weights = rows["weight"] / rows["weight"].mean() if "weight" in rows else 1  # a replay's
+    errors, of_baseline = rows[method] - truth, rows["baseline"] - truth
+    versus = gain(0 * truth, errors * weights**0.5, of_baseline * weights**0.5)
     # Pooled over regimes of different level, any method would look good.
     within = ((truth - truth.groupby([rows["tool"], rows["context"]]).transform("mean")) ** 2).mean()
     found: dict[str, object] = {
         "mse": versus.estimate_mse,
         "rmse": np.sqrt(versus.estimate_mse),
-        "mae": errors.abs().mean(),
-        "bias": errors.mean(),
+        "mae": (errors.abs() * weights).mean(),
+        "bias": (errors * weights).mean(),
         "r2": 1 - versus.estimate_mse / within if within else np.nan,
     }
     if method != "baseline":

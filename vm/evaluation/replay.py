@@ -67,11 +67,14 @@ class Replay:
         return [plans[number] for number in sorted(chosen)]
 
     def answers(self, plan: Plan) -> pd.DataFrame:
-        """A row for each scored run, with its `truth` and `visit`, and a column for each method."""
+        """A row for each scored run, with its `truth`, `visit` and `weight`, and a column for each method."""
         parts: list[pd.DataFrame] = []
         for number, cutoffs in enumerate(self._stretches):
             phase = (number * 0.618 + 0.5) % 1  # the golden ratio spreads any number of draws evenly
-            parts += self._through(self._kept(plan, phase, cutoffs.iloc[0]), cutoffs)
+            kept = self._kept(plan, phase)
+            for part in self._through(kept, cutoffs):
+                weights = self.sampling.weights(plan, kept["row"].to_numpy(), part.index.to_numpy())
+                parts.append(part.assign(weight=weights))
         if not parts:
             return pd.DataFrame()
         found = pd.concat(parts).join(self.window.runs[["run_id", "started_at", "tool", "context"]])
@@ -114,15 +117,15 @@ class Replay:
     def era(self) -> Ints:
         return changes.eras(self.window.runs, changes.logged(self.window.runs, self.maintenance))
 
-    def _kept(self, plan: Plan, phase: float, start: pd.Timestamp) -> pd.DataFrame:
-        """A regime that is due a visit does not wait for it: with none by `start`, its first is kept."""
+    def _kept(self, plan: Plan, phase: float) -> pd.DataFrame:
+        """Also each regime's first visit, as every plan has it, unless the regime is too rare for any."""
         rows, is_kept = self._results, self.sampling.thinned(plan, phase)
-        regimes = rows.assign(is_known=is_kept & (rows["seen_at"] <= start)).groupby("regime")
+        regimes = rows.groupby("regime")
         is_due = regimes["visit"].transform("nunique") * self.sampling.visits_kept(plan) >= 1 / 2
         is_first = (rows["visit"] == regimes["visit"].transform("first")) & (
             rows.groupby("visit").cumcount() < plan.wafers
         )
-        return rows[is_kept | (is_first & is_due & ~regimes["is_known"].transform("any"))]
+        return rows[is_kept | (is_first & is_due)]
 
     def _through(self, kept: pd.DataFrame, cutoffs: pd.Series) -> Iterator[pd.DataFrame]:
         """As a schedule goes: the weights stay, while each cut-off's runs and results are taken in."""

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from vm.learn.arrays import Ints, Mask
+from vm.learn.arrays import Floats, Ints, Mask
 
 _FEWEST_LOTS = 10  # of a short history without a lot column, whose lots are then taken to be smaller
 _ADJACENT = 3  # runs; measurements this close in their regime were taken in one visit
+_LEAST_WEIGHT = 0.02  # so that no replay is left without any
 _USUAL_WAFERS = (1, 2, 5)
 _FEWEST_KEPT, _ENOUGH_KEPT = 12, 24  # measurements that a plan must leave, of few and of many
 
@@ -107,6 +108,18 @@ class Sampling:
         slot = pd.Series(self.visit).groupby(self.visit).cumcount().to_numpy()
         of_wafers = plan.wafers / np.bincount(self.visit)[self.visit]
         return is_picked(self.visit, self.visits_kept(plan), phase) & is_picked(slot, of_wafers, phase)
+
+    def weights(self, plan: Plan, kept: Ints, scored: Ints) -> Floats:
+        """How far each of the `scored` runs stands for the plan's, given the `kept` measured ones.
+
+        Under the plan, the last visit lies between 0 and `every` lots back. Thinned visits are irregular,
+        and only today's can be scored, so they lie further back. This is the trapezoidal rule on that range.
+        """
+        if plan is self.today:
+            return np.ones(len(scored))
+        visited = np.append(-np.inf, np.unique(self.lot[kept]))
+        since = self.lot[scored] - visited[np.searchsorted(visited, self.lot[scored]) - 1]
+        return np.asarray(np.clip(0.5 + (plan.every - since) / self.today.every, _LEAST_WEIGHT, 1))
 
 
 def is_picked(numbers: Ints, share: float | np.ndarray, phase: float) -> Mask:

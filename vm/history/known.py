@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -109,6 +109,10 @@ class History:
 
 def read_measurements(store: Store) -> pd.DataFrame:
     """Every measurement that has a run, oldest result first, with the user's `decision` and its `reason`."""
+    return store.recall("measurements", partial(_with_decisions, store))
+
+
+def _with_decisions(store: Store) -> pd.DataFrame:
     decisions = store.read(DECISIONS, columns=["measurement_id", "decision", "reason", "decided_at"])
     decisions = decisions.sort_values("decided_at").drop_duplicates("measurement_id", keep="last")
     rows = store.read(MEASUREMENTS).dropna(subset="run_id").merge(decisions, on="measurement_id", how="left")

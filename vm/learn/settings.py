@@ -21,7 +21,7 @@ class Settings:
     # Prior means.
     rough_drift: tuple[float, ...] = (4.0, 50.0, 500.0)  # the lengths of Matérn-1/2 kernels on time
     smooth_drift: tuple[float, ...] = (8.0, 40.0)  # and of Matérn-3/2 kernels
-    context_variance: float = 0.02  # of each kernel on time, wear, lot and the like
+    context_variance: float = 0.012  # of each kernel on time, wear, lot and the like
     step_variance: float = 0.04  # of each kernel that allows a step, as at maintenance
     linear_variance: float = 0.3
     labeled_only_linear_variance: float = 0.06

@@ -47,7 +47,7 @@ def verdict(comparison: Comparison) -> list[str]:
     if chosen and comparison.model is not None:
         lines.append(f"Verdict: {comparison.verdict}{scope(comparison)}. {finding(comparison, chosen.gain)}")
     if chosen:
-        lines.append(f"{label(chosen)}: {figures(chosen)}.")
+        lines.append(f"{label(chosen)}: {figures(chosen)}.{outlook(chosen)}")
     if comparison.blind_spots:
         lines.append(not_covered(comparison.blind_spots))
     lines += [f"Not judged on: {label(other)}: {figures(other)}." for other in comparison.other_evidence]
@@ -85,6 +85,12 @@ def wafers(evidence: Evidence) -> str:
 def figures(evidence: Evidence) -> str:
     held = "" if isnan(evidence.coverage) else f", and the intervals held {evidence.coverage:.0%}"
     return f"RMSE {evidence.rmse:.4g} against the baseline's {evidence.baseline_rmse:.4g}{held}"
+
+
+def outlook(evidence: Evidence) -> str:
+    """A further sentence, where the unmeasured wafers' error is known to differ."""
+    expected = f" On the unmeasured wafers, expect an RMSE of {evidence.expected_rmse:.4g}."
+    return expected if evidence.inflation != 1 else ""
 
 
 def finding(comparison: Comparison, gain: Gain) -> str:

@@ -123,12 +123,13 @@ def comparisons(
         departures = (unmeasured["estimate"] - unmeasured["baseline"]).where(
             is_in(unmeasured["run_id"], blind)
         )
+        variance = (unmeasured["spread"] ** 2).mean()
         return Comparison(
             target,
             models.loc[target] if target in models.index else None,
             Evidence("live", live) if len(live) else None,
             replays[:1] + [replay for replay in replays[1:] if replay.series == series.name],
-            Evidence("held-out", held_out) if len(held_out) else None,
+            Evidence("held-out", held_out, unmeasured_variance=variance) if len(held_out) else None,
             spots,
             departures.to_numpy(),
         )

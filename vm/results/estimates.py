@@ -1,5 +1,7 @@
 """Reading estimates back, each beside its run's measurement."""
 
+from functools import partial
+
 import pandas as pd
 
 from vm.config import Config
@@ -73,6 +75,10 @@ def _with_answers(rows: pd.DataFrame, answers: pd.DataFrame, *, first: bool) -> 
 
 def accepted_measurements(store: Store, series: Series | None = None) -> pd.DataFrame:
     """`measured` for each run and target whose result the series, or any, took in and did not set aside."""
+    return store.recall(("accepted", series and series.name), partial(_accepted, store, series))
+
+
+def _accepted(store: Store, series: Series | None) -> pd.DataFrame:
     rows = read_measurements(store)
     rows = rows.assign(fault=rows["measurement_id"].map(verdicts(store, series)))
     rows = standing(rows[(rows["role"] == "target") & (rows["fault"].notna() | (rows["decision"] != ""))])

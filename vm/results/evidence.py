@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import isnan
+from math import isnan, nan
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 FEWEST = 10  # pairs of errors for a verdict
+_PRIOR_WORTH = 4  # errors, for the belief that the model's variances are right
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Evidence:
     kind: Literal["live", "replayed", "held-out"]
     rows: pd.DataFrame  # one or more, in process order
     series: str = ""  # of a replay
+    unmeasured_variance: float = nan  # the model's, on average over the wafers that these stand for
 
     @property
     def count(self) -> int:
@@ -64,6 +66,24 @@ class Evidence:
     @property
     def baseline_rmse(self) -> float:
         return float(np.sqrt(self.gain.baseline_mse))
+
+    @cached_property
+    def inflation(self) -> float:
+        """The RMSE to expect on the unmeasured wafers, as a multiple of `rmse`.
+
+        A few hard wafers, such as a new part's first, may carry most of the error and be missed by the
+        sample. The model's variance tells of them, so it is the auxiliary variable of a ratio estimator.
+        """
+        variance = self.rows["spread"].to_numpy() ** 2
+        if not (self.unmeasured_variance > 0 and self.rmse > 0 and (variance > 0).all()):
+            return 1.0
+        count = variance.sum() ** 2 / (variance**2).sum()  # Kish's effective sample size
+        ratio = (count * self.gain.estimate_mse / variance.mean() + _PRIOR_WORTH) / (count + _PRIOR_WORTH)
+        return float(np.sqrt(ratio * self.unmeasured_variance) / self.rmse)
+
+    @property
+    def expected_rmse(self) -> float:
+        return self.inflation * self.rmse
 
     @property
     def coverage(self) -> float:

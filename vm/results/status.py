@@ -44,7 +44,9 @@ class Status:
         lines = [f"<Status of {self.name}: {self.runs:,} runs, {self.measured:,} measured"]
         for comparison in self.comparisons:
             found = comparison.evidence
-            error = f"RMSE {found.rmse:.4g} ({found.kind}, {found.count:,} wafers), " if found else ""
+            error = (
+                f"RMSE {found.expected_rmse:.4g} ({found.kind}, {found.count:,} wafers), " if found else ""
+            )
             lines.append(f"  {comparison.target}: {error}{comparison.verdict}")
         return "\n".join([*lines, f"  alerts: {', '.join(alert.kind for alert in self.alerts) or 'none'}>"])
 
@@ -152,8 +154,9 @@ def _figures(comparison: Comparison, fitness: Fitness) -> dict[str, Any]:
     """What is unknown is None."""
     evidence = comparison.evidence
     return {
-        "rmse": evidence and evidence.rmse,
-        "baseline_rmse": evidence and evidence.baseline_rmse,
+        "rmse": evidence and evidence.expected_rmse,
+        "baseline_rmse": evidence and evidence.inflation * evidence.baseline_rmse,
+        "observed_rmse": evidence and evidence.rmse,
         "coverage": None if not evidence or isnan(evidence.coverage) else evidence.coverage,
         "count": evidence.count if evidence else 0,
         "evidence": evidence and evidence.kind,

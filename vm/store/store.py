@@ -4,7 +4,7 @@ import copy
 import json
 import secrets
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -37,6 +37,7 @@ class Store:
         self.root, self.folder = root, folder_at(root or Path())
         self._staged: dict[str, pd.DataFrame | bytes] = {}
         self._recent: dict[str, pd.DataFrame] = {}
+        self._views: dict[Hashable, pd.DataFrame] = {}
         self._load = partial(parquet.load, self.folder, root)
         # A backfill asks for the same columns at each cut-off.
         self._load_columns = lru_cache(_CACHED_PARTS)(self._load)
@@ -68,6 +69,14 @@ class Store:
             frames[-1] = frames[-1][frames[-1][table.week_of] <= until]
         rows = pd.concat([frame for frame in frames if len(frame)] or [table.empty()], ignore_index=True)
         return rows[list(columns)] if columns else rows
+
+    def recall(self, key: Hashable, work: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        """For a reader that needs a view several times: it is worked out once for each commit."""
+        if self._is_writer or self._staged:
+            return work()
+        if (key := (self.head.commit, key)) not in self._views:
+            self._views[key] = work()
+        return self._views[key].copy(deep=False)
 
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week. A commit validates them."""
