@@ -17,6 +17,7 @@ from vm.learn.wafers import Columns
 _FEWEST_MEASURED, _FEWEST_IN_REGIME = 8, 50
 _TAIL, _LIGHT_TAILS = 3.0, 0.01  # a z-score, and the share beyond it that chance and a few excursions explain
 _HEAVIEST = 4.0  # times that share; a sensor with more sets off no excursion
+_RARE, _MOST_ROUTINE = 0.025, 2.5  # a share of wafers with a far reading; the most times that it counts
 _REMOTE = 10.0  # a z-score
 _LEAST_DRIFT = 0.5  # below this slope on its neighbours, a sensor's neighbours count for less and less
 
@@ -36,6 +37,7 @@ class Excursions:
     learned: Floats  # the part of their covariance that the measurements removed
     levels: Levels
     regimes: Ints  # those with enough wafers to tell what is far out
+    significance: float  # the standard errors that an effect must have
 
     @classmethod
     def fit(cls, mapping: FeatureMap, readings: Readings, y: Floats, columns: Columns) -> Self | None:
@@ -68,9 +70,10 @@ class Excursions:
         slopes = (root @ process.latent(y[rows], inputs)) @ whitened
         regimes, counts = np.unique(readings.wafers.regime, return_counts=True)
         prior, learned = (prior * shares**2).sum(axis=0), whitened.T @ whitened
-        return cls(
-            features, heaviness, slopes, prior, learned, process.levels, regimes[counts >= _FEWEST_IN_REGIME]
-        )
+        # Where far readings are routine, some would pass the usual test by chance.
+        routine = np.clip(_is_far(z, around, far).any(axis=1).mean() / _RARE, 1, _MOST_ROUTINE)
+        regimes, significance = regimes[counts >= _FEWEST_IN_REGIME], mapping.settings.significance * routine
+        return cls(features, heaviness, slopes, prior, learned, process.levels, regimes, float(significance))
 
     def lifts(self, mapping: FeatureMap, readings: Readings) -> tuple[Floats, Floats]:
         """What each feature adds to each wafer beyond what its neighbours have, and the sum's standard error.
@@ -92,7 +95,7 @@ class Excursions:
         size = np.abs(parts.sum(axis=1))
         # On real data a line seldom holds for a sensor whose tails are heavy anyway, or very far out.
         caution = (self.heaviness * np.maximum(np.abs(moves) / _REMOTE, 1)) ** 2
-        needed = settings.significance * (caution * is_far[rows]).sum(axis=1) / is_far[rows].sum(axis=1)
+        needed = self.significance * (caution * is_far[rows]).sum(axis=1) / is_far[rows].sum(axis=1)
         is_real = (size / needed > error) & (unshrink < 2)  # else the prior says more than the measurements
         is_real &= np.isin(readings.wafers.regime[rows], self.regimes)
         is_real &= np.abs((parts * is_far[rows]).sum(axis=1)) > 1
