@@ -11,7 +11,7 @@ import pandas as pd
 from vm.learn.arrays import Floats, Ints
 from vm.learn.excursions import Excursions
 from vm.learn.features.inputs import FeatureMap, Inputs
-from vm.learn.gp.kernels import Kernel, context_kernels
+from vm.learn.gp.kernels import Kernel, context_kernels, is_drift
 from vm.learn.gp.levels import Levels
 from vm.learn.gp.likelihood import fit_process
 from vm.learn.gp.posterior import ProcessPosteriors
@@ -86,11 +86,13 @@ def fit_ensemble(
     kernels = context_kernels(inputs, settings, has_time=mapping.gap > 0)
     levels = Levels.fit(y - inputs.lift, wafers.regime[measured])
     members, factors = [], np.full((len(training), len(y)), np.nan)
+    allowance = np.array([settings.drift_allowance if is_drift(k) else 1 for k in kernels], np.float32)
     for number, places in enumerate(training):
         member, factors[number, places] = fit_process(
             inputs[places], y[places], levels, relevance[number], mapping.layer_kinds, kernels, settings
         )
-        members.append(member)
+        hyper = replace(member.hyper, context=member.hyper.context * allowance)
+        members.append(replace(member, hyper=hyper))
     names, factors = wafers.name[measured], np.nanmean(factors, axis=0)
     ensemble = Ensemble(mapping, graph.excursions, list(kernels), members, names, folds, factors)
     return EnsemblePosterior(ensemble, graph, measured, inputs, y)

@@ -13,8 +13,7 @@ from vm.learn.features.scaling import RobustScaler
 from vm.learn.wafers import members
 
 _SAMPLE = 250  # runs of a regime; so many independent ones leave no doubt
-_PRIOR_WORTH = 30  # independent runs, with which a regime has half a say in its own scale
-_MEDIAN_VARIANCE = 10.0  # times a mean's; far above the usual 1.57, since a ramp is seen from its start
+_FEW = 5.0  # independent runs, whose median is a standard deviation off; a ramp is worth two
 
 
 def pooled(scaler: RobustScaler, X: Floats, regime: Ints, order: Ints) -> RobustScaler:
@@ -31,8 +30,9 @@ def pooled(scaler: RobustScaler, X: Floats, regime: Ints, order: Ints) -> Robust
         return np.asarray((np.nan_to_num(values) * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1))
 
     shortfall = np.sqrt(mean(scaler.scales**2, weights)) / np.where(is_varied, scaler.scales, np.inf)
-    scales = scaler.scales * np.maximum(shortfall, 1) ** (_PRIOR_WORTH / (_PRIOR_WORTH + counts))
-    errors, offsets = _MEDIAN_VARIANCE * scales**2 / counts, scaler.centres - mean(scaler.centres, weights)
+    variance = (_FEW / counts) ** 2  # of a centre, in those of the regime
+    scales = scaler.scales * np.maximum(shortfall, 1) ** (variance / (1 + variance))
+    errors, offsets = variance * scales**2, scaler.centres - mean(scaler.centres, weights)
     dof = np.maximum(is_varied.sum(axis=0) - 1, 1)
     squares = (offsets - mean(offsets, is_varied)) ** 2 * (dof + 1) / dof
     between = np.maximum(mean(squares - errors, is_varied), 0)

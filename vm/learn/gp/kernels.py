@@ -83,6 +83,12 @@ class Matern(Kernel):
         return np.asarray(np.exp(exponent) * (1 - exponent) if self.is_smooth else np.exp(exponent))
 
 
+def is_drift(kernel: Kernel) -> bool:
+    return (
+        isinstance(kernel, Product) and isinstance(kernel.left, Matern) and kernel.left.coordinate == "time"
+    )
+
+
 def context_kernels(inputs: Inputs, settings: Settings, *, has_time: bool) -> dict[Kernel, float]:
     """The kernels that these inputs allow, each with the variance that is expected of it."""
     labels, coordinates = inputs.labels, inputs.coordinates
