@@ -86,7 +86,9 @@ def fit_ensemble(
     kernels = context_kernels(inputs, settings, has_time=mapping.gap > 0)
     levels = Levels.fit(y - inputs.lift, wafers.regime[measured])
     members, factors = [], np.full((len(training), len(y)), np.nan)
-    allowance = np.array([settings.drift_allowance if is_drift(k) else 1 for k in kernels], np.float32)
+    # Among many relevances, some drift passes for the sensors' effect, and too little of it is learned.
+    extra = settings.drift_allowance * min(len(mapping.features) / settings.features[0], 1)
+    allowance = np.array([1 + extra * is_drift(kernel) for kernel in kernels], np.float32)
     for number, places in enumerate(training):
         member, factors[number, places] = fit_process(
             inputs[places], y[places], levels, relevance[number], mapping.layer_kinds, kernels, settings

@@ -48,7 +48,7 @@ class Settings:
     steps: int = 12  # stopping early keeps a member from fitting noise
     learning_rate: float = 0.4  # in prior standard deviations
     batch: int = 400  # measurements in one step, so that learning costs the same however many there are
-    drift_allowance: float = 3.0  # times its learned variance; some drift passes for sensors' effects
+    drift_allowance: float = 2.0  # times its learned variance is added on wide data, and less on narrow
 
     # Excursions.
     far: float = 4.0  # the z-score beyond which kernels have no experience
