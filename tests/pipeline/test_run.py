@@ -33,11 +33,13 @@ def healthy(estimates_of):
     return estimates_of(FAB)
 
 
-def test_hidden_wafers_are_estimated_no_worse_than_by_the_baseline(healthy):
-    hidden = healthy[healthy["measured"].isna()]
-    spread = hidden.groupby(["tool", "recipe"])["truth"].var().mean()
+def test_hidden_wafers_are_estimated_better_than_by_the_baseline(healthy, estimates_of):
+    others = (estimates_of(simulate(wafers=700, share=0.15, seed=seed)) for seed in range(1, 5))
+    rows = pd.concat([healthy, *others], keys=range(5), names=["fab"])
+    hidden = rows[rows["measured"].isna()]
+    spread = hidden.groupby(["fab", "tool", "recipe"])["truth"].var().mean()
     assert len(healthy) == 700
-    assert mse(hidden) <= mse(hidden, "baseline") < 0.6 * spread
+    assert mse(hidden) < mse(hidden, "baseline") < 0.6 * spread
 
 
 def test_where_sensors_are_noisy_the_unmeasured_wafers_help(estimates_of):
