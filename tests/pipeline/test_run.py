@@ -34,8 +34,8 @@ def healthy(estimates_of):
 
 
 def test_hidden_wafers_are_estimated_better_than_by_the_baseline(healthy, estimates_of):
-    others = (estimates_of(simulate(wafers=700, share=0.15, seed=seed)) for seed in range(1, 5))
-    rows = pd.concat([healthy, *others], keys=range(5), names=["fab"])
+    others = (estimates_of(simulate(wafers=700, share=0.15, seed=seed)) for seed in range(1, 10))
+    rows = pd.concat([healthy, *others], keys=range(10), names=["fab"])
     hidden = rows[rows["measured"].isna()]
     spread = hidden.groupby(["fab", "tool", "recipe"])["truth"].var().mean()
     assert len(healthy) == 700
