@@ -27,9 +27,9 @@ def fallback(window: Window, y: Floats, asked: Ints) -> tuple[pd.DataFrame, list
 
 def mean_of_others(y: Floats, groups: list[np.ndarray]) -> Floats:
     """The mean of the other measurements in the first of `groups` that has any; else in all."""
-    values, mean = pd.Series(y), pd.Series(np.nan, index=range(len(y)))
+    mean, is_measured = np.full(len(y), np.nan), ~np.isnan(y)
     for group in [*groups, np.zeros(len(y))]:
-        grouped = values.groupby(group)
-        count = grouped.transform("count") - values.notna()
-        mean = mean.fillna((grouped.transform("sum") - values.fillna(0)) / count.where(count > 0))
-    return np.asarray(mean)
+        codes = pd.factorize(group)[0]
+        total, count = (np.bincount(codes, part)[codes] - part for part in (np.nan_to_num(y), is_measured))
+        np.divide(total, count, out=mean, where=np.isnan(mean) & (count > 0))
+    return mean

@@ -1,7 +1,9 @@
 """Every method's answers on a sequence of folds."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from vm.learn.wafers import Wafers
 from vm.schemas.results import CHANGES, FIRST_ESTIMATES
 
 CO_TRAINING = "co-training only"
+_COLUMNS = {"vm": "estimate", "baseline": "baseline", "graph only": "graph"}
 
 Predictor = Callable[[Wafers], Floats]
 
@@ -35,29 +38,38 @@ class Trial:
 
     def answers(self, folds: Iterable[Fold], *, is_in_time: bool) -> Iterator[pd.DataFrame]:
         """For each fold, a row per scored run and a column per method. A classifier answers 0 or 1."""
+        # XGBoost releases the interpreter, so the rivals answer one fold while the product is on the next.
+        with ThreadPoolExecutor(1) as pool:
+            begun = (
+                pool.submit(self._with_rivals, *pair) for pair in self._without_rivals(folds, is_in_time)
+            )
+            for earlier, _ in pairwise(chain(begun, [None])):
+                assert earlier
+                yield earlier.result()
+
+    def _without_rivals(
+        self, folds: Iterable[Fold], is_in_time: bool
+    ) -> Iterator[tuple[pd.DataFrame, Case | None]]:
         fitted, predictors = None, dict[str, Predictor]()
         for fold in folds:
             # The very function that a scheduled run calls.
             result = estimate_target(self._task(fold, fitted if is_in_time else None))
             runs = fold.window.runs.iloc[fold.scored][["run_id", "started_at", "tool", "context"]]
             if result.fitted is None:  # too few measurements for any method
-                yield runs.iloc[:0]
+                yield runs.iloc[:0], None
                 continue
             y = usable_values(result.screened, len(fold.window.runs))
             case = Case(as_wafers(fold.window, result.fitted.columns), y, fold.scored)
             if result.fitted is not fitted:
                 fitted, predictors = result.fitted, self._learn(result.fitted, case, fold.window.runs)
-            estimates = result.estimates
-            answers = {
-                "vm": estimates["estimate"],
-                "baseline": estimates["baseline"],
-                "graph only": estimates["graph"],
-            }
-            answers |= {name: rival(case) for name, rival in RIVALS.items() if name in self.methods}
+            answers = {name: result.estimates[column].to_numpy() for name, column in _COLUMNS.items()}
             answers |= {name: predict(case.wafers[fold.scored]) for name, predict in predictors.items()}
-            yield runs.assign(
-                share=len(case.measured) / len(y), **{k: np.asarray(v) for k, v in answers.items()}
-            )
+            yield runs.assign(share=len(case.measured) / len(y), **answers), case
+
+    def _with_rivals(self, rows: pd.DataFrame, case: Case | None) -> pd.DataFrame:
+        if case is None:
+            return rows
+        return rows.assign(**{name: rival(case) for name, rival in RIVALS.items() if name in self.methods})
 
     def _task(self, fold: Fold, fitted: Fitted | None) -> Task:
         settings = self.config.model.model_copy(update={"method": "vm"})
