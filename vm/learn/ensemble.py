@@ -18,6 +18,7 @@ from vm.learn.gp.posterior import ProcessPosteriors
 from vm.learn.gp.process import Process
 from vm.learn.graph import Graph
 from vm.learn.settings import Settings
+from vm.learn.threads import in_threads
 from vm.learn.wafers import Columns, Wafers
 
 
@@ -85,16 +86,19 @@ def fit_ensemble(
     inputs, y = graph.inputs(measured), y[measured]
     kernels = context_kernels(inputs, settings, has_time=mapping.gap > 0)
     levels = Levels.fit(y - inputs.lift, wafers.regime[measured])
-    members, factors = [], np.full((len(training), len(y)), np.nan)
+    factors = np.full((len(training), len(y)), np.nan)
     # Among many relevances, some drift passes for the sensors' effect, and too little of it is learned.
     extra = settings.drift_allowance * min(len(mapping.features) / settings.features[0], 1)
     allowance = np.array([1 + extra * is_drift(kernel) for kernel in kernels], np.float32)
-    for number, places in enumerate(training):
+
+    def fit_member(number: int) -> Process:
+        places = training[number]
         member, factors[number, places] = fit_process(
             inputs[places], y[places], levels, relevance[number], mapping.layer_kinds, kernels, settings
         )
-        hyper = replace(member.hyper, context=member.hyper.context * allowance)
-        members.append(replace(member, hyper=hyper))
+        return replace(member, hyper=replace(member.hyper, context=member.hyper.context * allowance))
+
+    members = in_threads(fit_member, range(len(training)), is_large=len(y) > settings.batch / 2)
     names, factors = wafers.name[measured], np.nanmean(factors, axis=0)
     ensemble = Ensemble(mapping, graph.excursions, list(kernels), members, names, folds, factors)
     return EnsemblePosterior(ensemble, graph, measured, inputs, y)

@@ -109,7 +109,8 @@ def distinct(labels: pl.Series, rows: Integers, group: Integers, *, is_sorted: b
 
 
 def codes(labels: pl.Series) -> NDArray[np.uint32]:
-    return labels.to_physical().fill_null(2**32 - 1).to_numpy()
+    numbers = labels.to_physical()
+    return (numbers.fill_null(2**32 - 1) if numbers.has_nulls() else numbers).to_numpy()
 
 
 def differs(values: NDArray[np.generic]) -> NDArray[np.bool_]:

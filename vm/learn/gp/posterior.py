@@ -9,10 +9,12 @@ from vm.learn.arrays import Floats, Ints, Singles
 from vm.learn.features.inputs import Inputs
 from vm.learn.gp.kernels import Kernel, Pairs
 from vm.learn.gp.process import Process, inverse_factor
+from vm.learn.threads import in_threads
 from vm.learn.wafers import members
 
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
+_MANY_PAIRS = 1_000_000
 
 
 class ProcessPosteriors:
@@ -62,7 +64,8 @@ class ProcessPosteriors:
     def predict(self, inputs: Inputs) -> Floats:
         """The means and the variances of what unmeasured wafers would measure."""
         moments = np.empty((2, len(self._processes), len(inputs)))
-        for rows in self._chunks(len(inputs)):
+
+        def fill(rows: slice) -> None:
             chunk = inputs[rows]
             points = [process.points(chunk) for process in self._processes]
             for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
@@ -71,6 +74,8 @@ class ProcessPosteriors:
                 left = process.variance(chunk, points[number]) - np.einsum("ij,ij->j", whitened, whitened)
                 variance = np.maximum(left, 0) + process.noise(chunk, points[number])
                 moments[:, number, rows] = process.moments(mean, variance, chunk)
+
+        in_threads(fill, self._chunks(len(inputs)), is_large=len(inputs) * len(self.inputs) > _MANY_PAIRS)
         return moments
 
     def held_out(self, groups: Ints) -> Floats:
