@@ -77,11 +77,14 @@ def _started_server(
     """Prefect's own temporary server loses task runs, admits any web page, and outlives a killed parent."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log_path = settings.home / "vm-server.log"
+    is_first = not log_path.exists()
     arguments = str(port), kind, str(journal_path)
     with companion.started(
         "vm.flows.server.process", *arguments, log=log_path, may_fork=is_command
     ) as server:
         import_quickly("vm.flows.jobs")  # while the server starts
+        if is_first and is_command and kind != STANDING:  # it takes seconds to set up its database
+            import_quickly("vm.estimate.challengers", "vm.estimate.target", "pandera.pandas")
         address = server.output.readline().strip()
         if not address.startswith("http://"):
             raise VmError(address or f"The Prefect server did not start. See {log_path}.")

@@ -129,7 +129,12 @@ def _features(
     if is_trace:
         table[version, place, -1], kinds = durations, [*kinds, ("", "duration")]
     columns = [Feature(sensor, name, statistic).name for name in names for sensor, statistic in kinds]
-    return pd.DataFrame(table.reshape(len(table), -1), columns=columns, copy=False), has_value, is_disputed
+    # Laid out as the store has them, so that the table of all chunks need not be copied to sort it.
+    order = sorted(range(len(columns)), key=columns.__getitem__)
+    features = pd.DataFrame(
+        table.reshape(len(table), -1).take(order, axis=1), columns=sorted(columns), copy=False
+    )
+    return features, has_value, is_disputed
 
 
 def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
