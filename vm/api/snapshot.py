@@ -24,7 +24,8 @@ from vm.ingest.intake import take_in_posts
 from vm.ingest.traces.revisions import ROUNDING
 from vm.learn.arrays import Ints
 from vm.pipeline.audit import stage_answers
-from vm.pipeline.cutoff import Advancer, estimate_rows
+from vm.pipeline.buffer import as_rows
+from vm.pipeline.cutoff import Advancer, as_batches
 from vm.pipeline.moments import moment
 from vm.schemas.inputs import MEASUREMENTS, POSTS
 from vm.schemas.names import shown
@@ -199,7 +200,7 @@ class Snapshot:
         warm = [
             replace(task, fitted=result.fitted or task.fitted, basis=result.basis) for task, result in pairs
         ]
-        return warm, as_records(estimate_rows(tasks, results))
+        return warm, as_records(as_rows(as_batches(tasks, results)))
 
     def _answered(self, post: Post, rows: Records) -> Post:
         answer = []

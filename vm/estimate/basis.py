@@ -3,6 +3,7 @@
 So the service keeps it from one request to the next, and still answers as a job that works it all out.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +17,9 @@ from vm.estimate.screening import screen, usable_values
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
 from vm.learn.model import Posterior, Prediction
+
+# By run_id: the first estimate, if it was made before the run's measurement, and its spread.
+Forecasts = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,14 @@ class Basis:
 
     @classmethod
     def of(
-        cls, window: Window, target: str, forecasts: pd.DataFrame, shifts: pd.DataFrame, known: list[Change]
+        cls, window: Window, target: str, forecasts: Forecasts, shifts: pd.DataFrame, known: list[Change]
     ) -> Self:
         """`shifts` are the stored rows of those among the `known` changes."""
         screened, runs = screen(window, target), window.runs
-        y, forecasts = usable_values(screened, len(runs)), forecasts.reindex(runs["run_id"])
-        residuals = ((y - forecasts["estimate"]) / forecasts["spread"]).to_numpy(float)
+        y, first = usable_values(screened, len(runs)), np.full((len(runs), 2), np.nan)
+        for row, run_id in zip(screened["row"].tolist(), screened["run_id"].tolist(), strict=True):
+            first[row] = forecasts.get(run_id, np.nan)
+        residuals = (y - first[:, 0]) / first[:, 1]
         found = changes.shifts(runs, residuals, target, shifts)
         found += changes.steps(runs, y, target, [*known, *found])
         return cls(screened, y, residuals[~np.isnan(y)], found)

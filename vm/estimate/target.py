@@ -9,7 +9,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.estimate import changes as breaks
-from vm.estimate.basis import Basis, Conditioned
+from vm.estimate.basis import Basis, Conditioned, Forecasts
 from vm.estimate.challengers import served_instead
 from vm.estimate.fallback import fallback
 from vm.estimate.fitting import Fitted, as_wafers
@@ -36,7 +36,7 @@ class Task:
     fitted: Fitted | None
     maintenance: pd.DataFrame
     shifts: pd.DataFrame  # of this target, noticed earlier
-    forecasts: pd.DataFrame  # first estimates made before the run's measurement, indexed by run_id
+    forecasts: Forecasts
     budget: int  # wafers to propose for measuring
     sites: pd.DataFrame | None = None  # the readings behind the measurements, where there are sites
     is_judged: bool = True  # without, a model's estimates lack `trust`, `reason` and `was_measured`

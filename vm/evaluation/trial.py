@@ -20,7 +20,7 @@ from vm.learn.arrays import Floats
 from vm.learn.classic import CLASSIFIERS
 from vm.learn.cotraining import CoTrainingRegressor
 from vm.learn.wafers import Wafers
-from vm.schemas.results import CHANGES, FIRST_ESTIMATES
+from vm.schemas.results import CHANGES
 
 CO_TRAINING = "co-training only"
 _COLUMNS = {"vm": "estimate", "baseline": "baseline", "graph only": "graph"}
@@ -82,7 +82,7 @@ class Trial:
             fitted=fitted,
             maintenance=fold.known.maintenance,
             shifts=CHANGES.empty(),
-            forecasts=FIRST_ESTIMATES.empty().set_index("run_id"),
+            forecasts={},
             budget=0,
             is_judged=False,
         )

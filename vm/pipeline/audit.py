@@ -5,9 +5,18 @@ from collections.abc import Sequence
 import pandas as pd
 
 from vm.history.series import LIVE, Series
-from vm.pipeline.pending import MEASURED, NEW_SAMPLES, NEW_SETTINGS
 from vm.schemas.inputs import RUNS
-from vm.schemas.results import ESTIMATES, FIRST_ESTIMATES, MAP_BASES, MODELS, POSTED, REVISIONS
+from vm.schemas.results import (
+    ESTIMATES,
+    FIRST_ESTIMATES,
+    MAP_BASES,
+    MEASURED,
+    MODELS,
+    NEW_SAMPLES,
+    NEW_SETTINGS,
+    POSTED,
+    REVISIONS,
+)
 from vm.store import Store
 from vm.store.inbox import Post, Records, answers_in, as_rows
 from vm.store.lookup import is_in
@@ -21,18 +30,21 @@ _MOVED = pd.Timedelta(weeks=1)  # how far a corrected trace is looked for, since
 
 
 def stage_estimates(store: Store, series: str, rows: pd.DataFrame) -> None:
-    """`rows` has the first estimates' columns, a `cause`, and whether each run `is_new` to the series."""
+    """`rows` has the first estimates' columns, a `cause`, and whether each run `is_new` to the series.
+
+    A backfill's rows may be those of several cut-offs, oldest first.
+    """
     rows = rows.assign(revision=0, revised_at=rows["known_at"]).reset_index(drop=True)
     since, until = rows["started_at"].min() - _MOVED, rows["started_at"].max() + _MOVED
     if series == LIVE:
         rows = _as_revisions(store, rows, since, until)
-    store.upsert(ESTIMATES, rows[list(ESTIMATES.columns)], series=series)
+    store.upsert(ESTIMATES, rows.drop_duplicates(_WHO, keep="last")[list(ESTIMATES.columns)], series=series)
 
     first = rows[rows["is_new"] & (rows["origin"] != "hindsight") & (rows["revision"] == 0)]
     if len(first):
         since = first["started_at"].min() - _MOVED
         had = store.read(FIRST_ESTIMATES, series=series, since=since, columns=["run_id"])
-        first = first[~is_in(first["run_id"], had["run_id"])]
+        first = first[~is_in(first["run_id"], had["run_id"])].drop_duplicates(_WHO)
         store.upsert(FIRST_ESTIMATES, first[list(FIRST_ESTIMATES.columns)], series=series)
 
 

@@ -19,9 +19,10 @@ from vm.history.known import History, Known
 from vm.history.series import LIVE, Series
 from vm.history.window import Window, load_window, spans
 from vm.ingest.metrology.maps import SiteReadings
-from vm.pipeline.audit import stage_estimates, stage_models
+from vm.pipeline.audit import stage_models
+from vm.pipeline.buffer import Batch, EstimateBuffer
 from vm.pipeline.pending import due_runs, maintenance_times, new_runs
-from vm.schemas.results import CHANGES, FIRST_ESTIMATES, PICKS, SCREENING
+from vm.schemas.results import CHANGES, PICKS, SCREENING
 
 if TYPE_CHECKING:
     from vm.estimate.target import Result, Task
@@ -54,13 +55,10 @@ class Tally:
     changes: list[dict[str, object]] = field(default_factory=list)  # CHANGES rows
 
 
-def estimate_rows(tasks: list[Task], results: list[Result]) -> pd.DataFrame:
-    """Each target's estimates beside their runs, indexed by their places among the asked."""
-    runs = tasks[0].window.runs.iloc[tasks[0].asked].reset_index(drop=True)
-    runs = runs.rename(columns={"ended_at": "processed_at"})
-    labels = (pd.DataFrame({"target": task.target, "known_at": task.cutoff}, runs.index) for task in tasks)
-    pairs = zip(results, labels, strict=True)
-    return pd.concat([pd.concat([runs, result.estimates, label], axis=1) for result, label in pairs])
+def as_batches(tasks: list[Task], results: list[Result], **labels: object) -> list[Batch]:
+    runs, labels = tasks[0].window.runs.take(tasks[0].asked), labels | {"known_at": tasks[0].cutoff}
+    pairs = zip(tasks, results, strict=True)
+    return [Batch(runs, result.estimates, labels | {"target": task.target}) for task, result in pairs]
 
 
 class Advancer:
@@ -78,6 +76,7 @@ class Advancer:
         self.history, self.series, self.map_tasks, self.run_part = history, series, map_tasks, run_part
         self.config, self.store = history.config, history.store
         self.tally, self._sites = Tally(), SiteReadings(self.config, self.store)
+        self._estimates = EstimateBuffer(self.store, series.name)
         self._last: tuple[Known, Window, list[Result]] | None = None
 
     @cached_property
@@ -87,10 +86,10 @@ class Advancer:
         return Weights(self.store, self.series.name)
 
     def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
-        """Stage the cut-off's work, and say whether there was any."""
+        """Do the cut-off's work, and say whether there was any. A backfill's is staged by `commit`."""
         seen = self.store.read(SCREENING, series=self.series.name)
         is_new = new_runs(self.series, known)
-        causes = due_runs(self.config, self.store, self.series, known, is_new, seen)
+        causes = due_runs(self.config, self._estimates, self.series, known, is_new, seen)
         due = causes.index.to_numpy()
         if not len(due):
             return False
@@ -104,7 +103,9 @@ class Advancer:
             results = self._estimate(self._with_bases(known, tasks) if is_newest else tasks)
             if is_newest:
                 self._last = None if any(result.record for result in results) else (known, window, results)
-            self._stage_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])
+            self._keep_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])
+            if self.series.name == LIVE or not is_newest:
+                self._estimates.flush()
             for task, result in zip(tasks, results, strict=True):
                 self._stage_findings(task, result, is_newest)
                 is_judged = result.screened["row"].isin(asked) | is_newest
@@ -119,6 +120,10 @@ class Advancer:
         self.series.cutoff, self.series.has_gaps = known.cutoff.isoformat(), False
         self.series.save(self.store)
         return True
+
+    def commit(self) -> None:
+        self._estimates.flush()
+        self.store.commit()
 
     def _with_bases(self, known: Known, tasks: list[Task]) -> list[Task]:
         """A replay's cut-off goes on from what the last one worked out."""
@@ -148,12 +153,7 @@ class Advancer:
     ) -> list[Task]:
         from vm.estimate.target import Task
 
-        since, until = window.runs["started_at"].iloc[[0, -1]]
-        columns = ["run_id", "target", "estimate", "spread", "was_measured"]
-        first = self.store.read(
-            FIRST_ESTIMATES, series=self.series.name, since=since, until=until, columns=columns
-        )
-        first = first[~first["was_measured"]].drop_duplicates(["run_id", "target"]).set_index("run_id")
+        forecasts = self._estimates.forecasts(*window.runs["started_at"].array[[0, -1]])
         shifts = self.store.read(CHANGES, series=self.series.name)
         shifts = shifts[shifts["kind"] == "shift"]
         budget = self.config.schedule.measure_next
@@ -167,27 +167,25 @@ class Advancer:
                 fitted=self._weights.load(target) if is_newest else None,
                 maintenance=known.maintenance,
                 shifts=shifts[shifts["subject"] == target],
-                forecasts=first[first["target"] == target],
+                forecasts=forecasts[target],
                 budget=max(budget, _SHORTEST_LIST) if budget and is_newest and has_picks else 0,
                 sites=self._sites.of(window.measurements, target),
             )
             for target in self.config.metrology.all_targets
         ]
 
-    def _stage_estimates(
+    def _keep_estimates(
         self, tasks: list[Task], results: list[Result], is_new: np.ndarray, causes: pd.Series
     ) -> None:
-        name, cutoff = self.series.name, tasks[0].cutoff
-        rows = estimate_rows(tasks, results)
-        origin: str | np.ndarray = "backfill"
-        if name == LIVE:
+        first, origin = tasks[0], np.array("backfill")
+        if self.series.name == LIVE:
             # After downtime, all that came in the meantime is live. History found on arrival is not.
-            recent = min(cutoff - self.config.model.horizon, self.series.reached or cutoff)
-            origin = np.where(rows["ready_at"] > recent, "live", "hindsight")
-        rows = rows.assign(origin=origin, is_new=is_new[rows.index], cause=causes.array[rows.index])
-        stage_estimates(self.store, name, rows)
+            recent = min(first.cutoff - self.config.model.horizon, self.series.reached or first.cutoff)
+            origin = np.where(first.window.runs["ready_at"].array[first.asked] > recent, "live", "hindsight")
+        for batch in as_batches(tasks, results, origin=origin, is_new=is_new, cause=causes.to_numpy()):
+            self._estimates.add(batch)
 
-        trust = rows["trust"].to_numpy().reshape(len(tasks), -1)[:, is_new]
+        trust = np.array([result.estimates["trust"].to_numpy()[is_new] for result in results])
         is_refused = (trust == "none").all(axis=0)
         self.tally.taken += int(is_new.sum())
         self.tally.refused += int(is_refused.sum())

@@ -141,7 +141,7 @@ def estimate(
     known = history.at(cutoff, has_all_files=as_of is None)
     advancer = Advancer(history, series, map_work or map, run_part)
     advancer.advance(known, progress=progress)
-    store.commit()
+    advancer.commit()
     return Outcome(
         series.name, cutoff, 1, intake, advancer.tally, known.waiting, comparisons(config, store, series)
     )
@@ -173,14 +173,14 @@ def replay(
             series.cutoff, series.digest, waiting = cutoff.isoformat(), history.digest(cutoff), known.waiting
             series.save(store)
             if time.monotonic() - committed_at >= COMMIT_EVERY_S:
-                store.commit()
+                advancer.commit()
                 committed_at = time.monotonic()
 
     for number, cutoff in enumerate(cutoffs[done:], done + 1):
         run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", partial(advance, cutoff))
         if progress:
             progress("Replaying cut-offs", number, len(cutoffs))
-    store.commit()
+    advancer.commit()
     compared, replayed = comparisons(config, store, series), len(cutoffs) - done
     return Outcome(series.name, series.reached, replayed, intake, advancer.tally, waiting, compared, done)
 

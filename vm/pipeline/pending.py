@@ -8,17 +8,13 @@ from vm.config import Config
 from vm.estimate.settings import settings_of
 from vm.history.known import Known
 from vm.history.series import LIVE, Series
-from vm.schemas.results import ESTIMATES
-from vm.store import Store
+from vm.pipeline.buffer import EstimateBuffer
+from vm.schemas.results import MEASURED, NEW_SAMPLES, NEW_SETTINGS
 from vm.store.lookup import is_in
 
 Mask = NDArray[np.bool_]  # vm.learn has it too, but takes a second to import
 
 _REMEMBERED = 200  # maintenance entries
-# The causes of a revision that concern the run itself.
-NEW_SETTINGS = "the settings changed"
-NEW_SAMPLES = "its sensor data came or changed"
-MEASURED = "its measurement came or changed"
 
 
 def new_runs(series: Series, known: Known) -> Mask:
@@ -32,7 +28,7 @@ def new_runs(series: Series, known: Known) -> Mask:
 
 
 def due_runs(
-    config: Config, store: Store, series: Series, known: Known, is_new: Mask, seen: pd.DataFrame
+    config: Config, estimates: EstimateBuffer, series: Series, known: Known, is_new: Mask, seen: pd.DataFrame
 ) -> pd.Series:
     """Why each run is due, by its position. `seen` is the series' screening table."""
     runs, identity = known.runs, ["measurement_id", "run_id", "decision"]
@@ -64,8 +60,10 @@ def due_runs(
         "runs nearby came or changed": is_near(started[is_new]),
         "there are more measurements": nobody
         if has_new_settings
-        else _lack_model(config, store, series, known, news),
-        "a damaged file was rebuilt": _lack_estimate(store, series, known) if series.has_gaps else nobody,
+        else _lack_model(config, estimates, known, news),
+        "a damaged file was rebuilt": ~is_in(runs["run_id"], estimates.run_ids())
+        if series.has_gaps
+        else nobody,
     }
     applies = np.array(list(causes.values()))
     if series.start:
@@ -74,23 +72,17 @@ def due_runs(
     return pd.Series(pd.Index(causes).take(applies[:, due].argmax(axis=0)), due)
 
 
-def _lack_model(config: Config, store: Store, series: Series, known: Known, news: set[str]) -> Mask:
+def _lack_model(config: Config, estimates: EstimateBuffer, known: Known, news: set[str]) -> Mask:
     """Runs that had no model get one as soon as there are measurements enough, however old they are."""
     if not news or known.runs.empty:
         return np.zeros(len(known.runs), dtype=bool)
     since = known.runs["started_at"].iloc[-config.model.window :].min()
-    latest = store.read(ESTIMATES, series=series.name, since=since, columns=["run_id", "target", "model"])
     targets = known.measurements["target"][is_in(known.measurements["run_id"], news)]
-    waiting = latest["run_id"][(latest["model"] == "") & is_in(latest["target"], targets)]
-    return is_in(known.runs["run_id"], waiting)
-
-
-def _lack_estimate(store: Store, series: Series, known: Known) -> Mask:
-    return ~is_in(
-        known.runs["run_id"], store.read(ESTIMATES, series=series.name, columns=["run_id"])["run_id"]
-    )
+    waiting = estimates.without_model(targets.tolist(), since)
+    return np.asarray(is_in(known.runs["run_id"], waiting) & (known.runs["started_at"] >= since))
 
 
 def maintenance_times(known: Known) -> list[str]:
     """The newest entries of the log, as a series remembers them."""
-    return [f"{at:%Y-%m-%dT%H:%M:%S}" for at in known.maintenance["done_at"].nlargest(_REMEMBERED)]
+    newest = np.sort(known.maintenance["done_at"].to_numpy("datetime64[us]"))[::-1][:_REMEMBERED]
+    return list(np.datetime_as_string(newest, "s").tolist())

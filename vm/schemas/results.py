@@ -5,7 +5,11 @@ from vm.schemas.table import TIME, Column, Table
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
 GAUGE_CHANGE = "Another unit or gauge"  # begins the reason of each measurement that is set aside for it
 NO_MAP = {"map": "", "site_out_of_spec": float("nan")}  # of an estimate
-POSTED = "it was posted to the service"  # the cause of an estimate
+# The causes of an estimate that concern the run itself.
+NEW_SETTINGS = "the settings changed"
+NEW_SAMPLES = "its sensor data came or changed"
+MEASURED = "its measurement came or changed"
+POSTED = "it was posted to the service"
 _CHANGE_WORDS = {
     "maintenance": "maintenance",
     "counter-reset": "{} was reset",
