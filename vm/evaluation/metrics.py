@@ -44,8 +44,7 @@ def scores(
 def _errors(rows: pd.DataFrame, method: str) -> dict[str, object]:
     truth = rows["truth"]
     weights = rows["weight"] / rows["weight"].mean() if "weight" in rows else 1  # a replay's
-    errors, of_baseline = rows[method] - truth, rows["baseline"] - truth
-    versus = gain(0 * truth, errors * weights**0.5, of_baseline * weights**0.5)
+    errors, versus = rows[method] - truth, gain(truth, rows[method], rows["baseline"], weights)
     # Pooled over regimes of different level, any method would look good.
     within = ((truth - truth.groupby([rows["tool"], rows["context"]]).transform("mean")) ** 2).mean()
     found: dict[str, object] = {

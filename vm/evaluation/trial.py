@@ -1,9 +1,9 @@
 """Every method's answers on a sequence of folds."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -40,12 +40,12 @@ class Trial:
         """For each fold, a row per scored run and a column per method. A classifier answers 0 or 1."""
         # XGBoost releases the interpreter, so the rivals answer one fold while the product is on the next.
         with ThreadPoolExecutor(1) as pool:
-            begun = (
-                pool.submit(self._with_rivals, *pair) for pair in self._without_rivals(folds, is_in_time)
-            )
-            for earlier, _ in pairwise(chain(begun, [None])):
-                assert earlier
-                yield earlier.result()
+            begun = deque[Future[pd.DataFrame]]()
+            for rows, case in self._without_rivals(folds, is_in_time):
+                begun.append(pool.submit(self._with_rivals, rows, case))
+                if len(begun) > 1:
+                    yield begun.popleft().result()
+            yield from (answer.result() for answer in begun)
 
     def _without_rivals(
         self, folds: Iterable[Fold], is_in_time: bool

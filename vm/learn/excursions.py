@@ -49,9 +49,9 @@ class Excursions:
         around = _around(mapping, readings, z)
         heaviness = np.maximum(((np.abs(z) > _TAIL).sum(axis=0) + 2) / len(z) / _LIGHT_TAILS, 1)
         # No wafer that may be found far out has a say, so none is estimated from its own measurement.
-        is_far = (_is_far(z, around, far) & (heaviness < _HEAVIEST)).any(axis=1)
-        rows = np.flatnonzero(~np.isnan(y) & ~is_far)
-        if len(rows) < _FEWEST_MEASURED or not (heaviness < _HEAVIEST).any():
+        is_far, is_watched = _is_far(z, around, far), heaviness < _HEAVIEST
+        rows = np.flatnonzero(~np.isnan(y) & ~(is_far & is_watched).any(axis=1))
+        if len(rows) < _FEWEST_MEASURED or not is_watched.any():
             return None
 
         rows, usual = rows[evenly(len(rows), mapping.settings.batch)], z.clip(-far, far)
@@ -71,7 +71,7 @@ class Excursions:
         regimes, counts = np.unique(readings.wafers.regime, return_counts=True)
         prior, learned = (prior * shares**2).sum(axis=0), whitened.T @ whitened
         # Where far readings are routine, some would pass the usual test by chance.
-        routine = np.clip(_is_far(z, around, far).any(axis=1).mean() / _RARE, 1, _MOST_ROUTINE)
+        routine = np.clip(is_far.any(axis=1).mean() / _RARE, 1, _MOST_ROUTINE)
         regimes, significance = regimes[counts >= _FEWEST_IN_REGIME], mapping.settings.significance * routine
         return cls(features, heaviness, slopes, prior, learned, process.levels, regimes, float(significance))
 

@@ -62,7 +62,8 @@ def code(labels: ArrayLike) -> Ints:
     """A stable integer for each label."""
     column = labels if isinstance(labels, pd.Series) else np.asarray(labels, dtype=object)
     places, distinct = pd.factorize(column, use_na_sentinel=False)
-    return np.asarray(hash_array(np.asarray(distinct, dtype=object)).view(np.intp)[places])
+    hashes = hash_array(np.asarray(distinct, dtype=object), categorize=False)
+    return np.asarray(hashes.view(np.intp)[places])
 
 
 def combine(first: Ints, second: Ints) -> Ints:

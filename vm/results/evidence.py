@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 FEWEST = 10  # pairs of errors for a verdict
 _PRIOR_WORTH = 4  # errors, for the belief that the model's variances are right
@@ -92,9 +93,12 @@ class Evidence:
         return float(bounded["measured"].between(bounded["lower"], bounded["upper"]).mean())
 
 
-def gain(measured: pd.Series, estimate: pd.Series, baseline: pd.Series) -> Gain:
-    """Compare wafers given in process order. Resampling whole blocks respects that neighbours err alike."""
-    errors = np.array([estimate - measured, baseline - measured], dtype=float) ** 2
+def gain(measured: pd.Series, estimate: pd.Series, baseline: pd.Series, weights: ArrayLike = 1) -> Gain:
+    """Compare wafers given in process order. Resampling whole blocks respects that neighbours err alike.
+
+    The `weights` have a mean of 1.
+    """
+    errors = np.array([estimate - measured, baseline - measured], dtype=float) ** 2 * np.asarray(weights)
     count = errors.shape[1]
     low = high = np.nan if count < FEWEST else 0.0
     if count >= FEWEST and errors[1].any():

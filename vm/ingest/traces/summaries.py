@@ -123,18 +123,16 @@ def _features(
     has_value = np.logical_or.reduceat(~np.isnan(results[:, :, 0]), by_version).T
     is_disputed = np.logical_or.reduceat(np.isinf(results[:, :, 0]), by_version).T
     kinds = [(sensor, statistic) for sensor in sensors for statistic in wanted.names]
-    table = np.full((len(by_version), len(names), len(kinds) + is_trace), np.nan)
-    place = pd.Index(codes(names)).get_indexer(step)
-    table[version, place, : len(kinds)] = results.reshape(len(step), -1)
-    if is_trace:
-        table[version, place, -1], kinds = durations, [*kinds, ("", "duration")]
+    kinds += [("", "duration")] if is_trace else []
     columns = [Feature(sensor, name, statistic).name for name in names for sensor, statistic in kinds]
-    # Laid out as the store has them, so that the table of all chunks need not be copied to sort it.
-    order = sorted(range(len(columns)), key=columns.__getitem__)
-    features = pd.DataFrame(
-        table.reshape(len(table), -1).take(order, axis=1), columns=sorted(columns), copy=False
-    )
-    return features, has_value, is_disputed
+    # In the store's order, so that the table of all chunks need not be copied to sort it.
+    places = np.argsort(sorted(range(len(columns)), key=columns.__getitem__)).reshape(len(names), -1)
+    places = places[pd.Index(codes(names)).get_indexer(step)]
+    table, results = np.full((len(by_version), len(columns)), np.nan), results.reshape(len(step), -1)
+    table[version[:, None], places[:, : results.shape[1]]] = results
+    if is_trace:
+        table[version, places[:, -1]] = durations
+    return pd.DataFrame(table, columns=sorted(columns), copy=False), has_value, is_disputed
 
 
 def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
