@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import os
 import sys
 
 import typer
@@ -35,6 +36,7 @@ def _keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that Arrow and NumPy share it
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ import typer
 from vm.cli import api
 from vm.cli.terminal import ConfigPath, console, duration, progress
 from vm.errors import ConfigError, VmError
+from vm.imports import import_quickly
 
 if TYPE_CHECKING:
     from vm.config import Config
@@ -169,7 +170,7 @@ def _load(paths: list[Path], start: str | None = None, end: str | None = None) -
 
 def _import_prefect() -> None:
     """With all that the flows and their server have in common, since that is forked from here."""
-    from vm.flows import import_quickly, quiet_console
+    from vm.flows import quiet_console
 
     quiet_console()
     import_quickly("vm.flows.connection", "fastapi")

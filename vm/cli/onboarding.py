@@ -10,6 +10,7 @@ import typer
 
 from vm.cli.terminal import ConfigPath, console, print_table, progress
 from vm.errors import VmError
+from vm.imports import import_quickly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,6 +71,7 @@ def validate(
     ] = None,
 ) -> None:
     """Read, check and summarise the inputs. Nothing is stored."""
+    import_quickly("vm.onboarding.contracts", "vm.onboarding.preview", "vm.ingest.staging")
     from vm.config import load_config
     from vm.onboarding.contracts import contract_files, write_contracts
     from vm.onboarding.preview import preview

@@ -3,9 +3,7 @@
 Prefect reads its settings when it is imported, so the defaults are set here, ahead of every module below.
 """
 
-import gc
 import os
-from importlib import import_module
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -20,14 +18,3 @@ for _name, _value in NO_TELEMETRY.items():
 def quiet_console() -> None:
     """Send Prefect's log to the UI alone, in child processes too. Call this before importing a flow."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-
-
-def import_quickly(*modules: str) -> None:
-    """Without the garbage collector, which would take a third of the time and find nothing."""
-    gc.disable()
-    try:
-        for module in modules:
-            import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()

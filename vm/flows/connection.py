@@ -12,9 +12,10 @@ from prefect import get_client
 from prefect.settings import Settings
 
 from vm.errors import VmError
-from vm.flows import companion, import_quickly, journal
+from vm.flows import companion, journal
 from vm.flows.reporting import reporting_to, send_what_is_queued
 from vm.flows.server import PRIVATE, STANDING, TEMPORARY
+from vm.imports import import_quickly
 
 log = logging.getLogger(__name__)
 

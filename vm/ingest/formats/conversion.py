@@ -62,7 +62,7 @@ def converted(
         source = file.reader.file.source
         tables = file.reader.tables(file.columns, by_source.setdefault(source, Diagnostics()))
         try:
-            if file.reader.cells >= Reader.batch_cells // 25:
+            if file.reader.cells >= Reader.batch_cells // 50:
                 while source not in refused and (table := next(tables, None)) is not None:
                     yield from together([(file, table)])
             elif parts := list(tables):

@@ -21,7 +21,7 @@ from vm.ingest.traces.summaries import summarise
 from vm.ingest.traces.tails import find_tails
 from vm.schemas.inputs import RUNS
 
-CHUNK_CELLS = 12_000_000
+CHUNK_CELLS = 24_000_000
 _EDGE_ROWS = 100
 
 
@@ -175,7 +175,7 @@ def _summarise(batches: list[pl.DataFrame], format: SensorFormat, result: Scan) 
         raise ConfigError(f"{samples['source'][0]}: {error}.") from error
     keys = pl.concat([samples["key"].head(_EDGE_ROWS), samples["key"].tail(_EDGE_ROWS)]).unique()
     is_edge = samples["key"].is_in(keys.implode())
-    if is_edge.sum() * samples.width > CHUNK_CELLS // 50:
+    if is_edge.sum() * samples.width > CHUNK_CELLS // 100:
         keys = keys.clear()
     else:
         result.edges.append(samples.filter(is_edge).rechunk())

@@ -169,7 +169,7 @@ class SensorFile:
         times = validation.valid_times(written, sources, self.format.time_rule, dialect, diagnostics)
         if times.fault is not None:
             # The last batch of a large file may be just a row of totals.
-            if len(rows) > _FEW or self.reader.cells < Reader.batch_cells // 12:
+            if len(rows) > _FEW or self.reader.cells < Reader.batch_cells // 25:
                 validation.check_some_time_is_read(times, sources)
             validation.set_rows_aside(sources, times.fault, diagnostics)
             diagnostics.untimed_keys |= dict(rows.filter(times.at.is_null())["key", "source"].unique().rows())

@@ -44,7 +44,7 @@ class Dialect:
 class Reader:
     """An open table. Its header is the row that has most of the `expected` names."""
 
-    batch_cells = 12_500_000
+    batch_cells = 25_000_000
     damage: tuple[type[Exception], ...] = (OSError, pa.ArrowException, csv.Error, UnicodeError)
     header: Sequence[str]
     fields: Sequence[str] = ()  # the columns that stand above the table, as labelled values
