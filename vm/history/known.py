@@ -48,6 +48,14 @@ class Features:
         numbers = np.ascontiguousarray(runs.take(list(places.values()), axis=1).to_numpy(float))  # by rows
         return cls(first, list(places), numbers, runs.take(texts, axis=1))
 
+    def given(self, rows: np.ndarray) -> np.ndarray:
+        """The places of the columns in which any of these rows has a number."""
+        return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(self._is_given.take(rows, axis=0))))
+
+    @cached_property
+    def _is_given(self) -> np.ndarray:
+        return np.packbits(~np.isnan(self.numbers), axis=1)
+
 
 class History:
     """Reads the store once, and serves any number of cut-offs."""
@@ -61,15 +69,15 @@ class History:
 
     def at(self, cutoff: pd.Timestamp, *, has_all_files: bool = False) -> Known:
         """With `has_all_files`, as in a live run, a measurement counts because it is there."""
-        ready = np.flatnonzero(self.versions["ready_at"] <= cutoff)
+        ready = np.flatnonzero(self.versions["ready_at"].array <= cutoff)
         runs = self.versions.take(ready[~pd.Index(self._run_numbers[ready]).duplicated(keep="last")])
-        begun = self._starts <= cutoff if not has_all_files else self._starts.notna()
+        begun = self._starts.array <= cutoff if not has_all_files else self._starts.notna()
         is_known = is_in(self.measurements["run_id"], runs["run_id"])
         if not has_all_files:
-            is_known = is_known & (self.measurements["available_at"] <= cutoff).to_numpy()
-        measurements = self.measurements[is_known]
-        maintenance = self.maintenance[self.maintenance["done_at"] <= cutoff]
-        return Known(cutoff, runs, standing(measurements), maintenance, int(begun.sum()) - len(runs))
+            is_known = is_known & (self.measurements["available_at"].array <= cutoff)
+        maintenance = self.maintenance[self.maintenance["done_at"].array <= cutoff]
+        measurements = standing(self.measurements[is_known])
+        return Known(cutoff, runs, measurements, maintenance, int(begun.sum()) - len(runs))
 
     def features(self, runs: pd.DataFrame) -> Features:
         """Features that cover `runs`, and some way beyond for the cut-offs that follow."""

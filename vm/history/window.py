@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from vm.history.known import Features, History, Known
-from vm.history.routes import usual_routes
+from vm.history.routes import by_counts
+from vm.history.sampling import rows_by_tool
 from vm.schemas.names import SEPARATOR, Feature
 from vm.store.lookup import is_in, places_in
 
@@ -40,12 +41,10 @@ class Window:
 
     def goes_on_from(self, earlier: "Window") -> bool:
         """Whether it has the same columns, and the same runs up to the last measured one."""
-        count, names = (
-            int(earlier.measurements["row"].to_numpy().max(initial=0)) + 1,
-            ["run_id", "ended_at", "tool"],
-        )
-        return self.columns == earlier.columns and self.runs[names][:count].equals(
-            earlier.runs[names][:count]
+        count = int(earlier.measurements["row"].to_numpy().max(initial=0)) + 1
+        return self.columns == earlier.columns and all(
+            self.runs[name].array[:count].equals(earlier.runs[name].array[:count])
+            for name in ("run_id", "ended_at", "tool")
         )
 
     def matrix(self, columns: list[str]) -> np.ndarray:
@@ -61,7 +60,7 @@ class Window:
 
 def spans(known: Known, due: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Cover the positions `due` with windows, newest first. Each comes with the positions it answers for."""
-    targets = known.measurements["run_id"][known.measurements["role"] == "target"]
+    targets = known.measurements["run_id"].array[known.measurements["role"].array == "target"]
     measured = np.concatenate([[0], np.cumsum(is_in(known.runs["run_id"], targets))])
 
     def start_for(end: int) -> int:
@@ -100,8 +99,9 @@ def latest_window(history: History, known: Known) -> Window:
 def bare_window(known: Known, span: slice) -> Window:
     """The runs and their targets' measurements, without any feature."""
     runs = known.runs.iloc[span].reset_index(drop=True)
-    codes, routes = pd.factorize(runs["route"])
-    runs["tool"] = routes.map(usual_routes(runs["route"])).array.take(codes)
+    codes, routes = pd.factorize(runs["route"].array)
+    tools = by_counts(dict(zip(routes, np.bincount(codes).tolist(), strict=True)))
+    runs["tool"] = pd.array([tools[route] for route in routes], dtype="str").take(codes)
     return Window(runs, [], np.zeros((len(runs), 0)), within(runs, known, "target"))
 
 
@@ -111,7 +111,7 @@ def load_window(history: History, known: Known, span: slice) -> Window:
     sensors = history.config.sensors
     everyone = np.arange(len(runs))
     is_by_position = sensors.step is not None and sensors.step == sensors.tool
-    routes = runs.groupby("tool").indices if is_by_position else {"": everyone}
+    routes = rows_by_tool(runs) if is_by_position else {"": everyone}
     blocks = [(on_route, *by_position(features, rows[on_route], route)) for route, on_route in routes.items()]
     categories = features.categories.iloc[rows].reset_index(drop=True)
     for name, values in categories.items():
@@ -124,14 +124,15 @@ def load_window(history: History, known: Known, span: slice) -> Window:
             (inputs["row"].to_numpy(), [Feature(name, "", "value").name], inputs[["value"]].to_numpy())
         )
 
-    columns = pd.Index(sorted({name for _, names, _ in blocks for name in names}))
+    columns = sorted({name for _, names, _ in blocks for name in names})
+    place_of = {name: place for place, name in enumerate(columns)}
     X = np.full((len(runs), len(columns)), np.nan)
     for places, names, values in blocks:
-        if len(names) == len(columns):  # whole rows are placed several times as fast
-            X[places] = values.take(np.argsort(columns.get_indexer(names)), axis=1)
+        if names == columns:  # whole rows are placed several times as fast
+            X[places] = values
         else:
-            X[np.ix_(places, columns.get_indexer(names))] = values
-    return Window(runs, list(columns), X, bare.measurements, categories)
+            X[np.ix_(places, np.array([place_of[name] for name in names], np.intp))] = values
+    return Window(runs, columns, X, bare.measurements, categories)
 
 
 def flag_name(column: str, value: str) -> str:
@@ -147,11 +148,11 @@ def within(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFrame:
 
 
 def by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[str], np.ndarray]:
-    """The columns that these runs have, with the chambers of `route` renamed to their positions."""
-    values = features.numbers.take(rows, axis=0)
-    present = np.flatnonzero(~np.isnan(values).all(axis=0)).tolist()
-    names = {column: name for column in present if (name := _renamed(features.names[column], route))}
-    return list(names.values()), values if len(names) == values.shape[1] else values.take(list(names), axis=1)
+    """The columns that these runs have, sorted. The chambers of `route` are renamed to their positions."""
+    given = features.given(rows).tolist()
+    places = {name: place for place in given if (name := _renamed(features.names[place], route))}
+    names = sorted(places)
+    return names, features.numbers[np.ix_(rows, np.array([places[name] for name in names], np.intp))]
 
 
 @cache

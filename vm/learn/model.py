@@ -13,7 +13,7 @@ from vm.learn.features.inputs import FeatureMap
 from vm.learn.folds import find_folds
 from vm.learn.posterior import PARTS, Model, Posterior, Prediction
 from vm.learn.settings import Settings
-from vm.learn.threads import without_library_threads
+from vm.learn.threads import in_threads, without_library_threads
 from vm.learn.views import find_views
 from vm.learn.wafers import Columns, Wafers
 
@@ -58,14 +58,13 @@ def fit_model(
         np.flatnonzero(np.isin(mapping.sources, np.flatnonzero(np.isin(mapping.features, view))))
         for view in views
     ]
-    trees = []
-    for member, teacher, fold in zip(members, teachers, left_out, strict=True):
-        seen = np.delete(np.arange(len(values)), fold)
-        trees.append(
-            ViewTrees.fit(
-                member, inputs[seen], values[seen], teacher[seen], by_input, rounds=rounds, seed=seed
-            )
-        )
+
+    def fit_trees(number: int) -> ViewTrees:
+        seen = np.delete(np.arange(len(values)), left_out[number])
+        given = inputs[seen], values[seen], teachers[number, seen]
+        return ViewTrees.fit(members[number], *given, by_input, rounds=rounds, seed=seed)
+
+    trees = in_threads(fit_trees, range(len(members)), is_large=True)  # XGBoost releases the interpreter
 
     some = evenly(len(values), 2 * _SAMPLE)
     slopes = drivers.fit_slopes(graph.ensemble, inputs[some], teachers.mean(axis=0)[some])

@@ -169,12 +169,12 @@ def replay(
     def advance(cutoff: pd.Timestamp) -> None:
         nonlocal waiting, committed_at
         known, is_last = history.at(cutoff), cutoff == cutoffs[-1]
-        if advancer.advance(known, has_picks=is_last) or is_last:
-            series.cutoff, series.digest, waiting = cutoff.isoformat(), history.digest(cutoff), known.waiting
+        has_worked, waiting = advancer.advance(known, has_picks=is_last), known.waiting
+        if is_last or (has_worked and time.monotonic() - committed_at >= COMMIT_EVERY_S):
+            series.cutoff, series.digest = cutoff.isoformat(), history.digest(cutoff)
             series.save(store)
-            if time.monotonic() - committed_at >= COMMIT_EVERY_S:
-                advancer.commit()
-                committed_at = time.monotonic()
+            advancer.commit()
+            committed_at = time.monotonic()
 
     for number, cutoff in enumerate(cutoffs[done:], done + 1):
         run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", partial(advance, cutoff))

@@ -90,9 +90,8 @@ class ViewTrees:
     def predict(self, member: Process, inputs: Inputs, fallback: Floats) -> Floats:
         """`fallback` stands in for a regime in which the trees saw no measurement."""
         pairs = zip(self.boosters, _blocks(member, inputs, self.columns, self.origin), strict=True)
-        standardised = np.mean(
-            [booster.inplace_predict(block) for booster, block in pairs], axis=0, dtype=float
-        )
+        answers = [booster.inplace_predict(block, validate_features=False) for booster, block in pairs]
+        standardised = np.mean(answers, axis=0, dtype=float)
         regime = inputs.labels["regime"]
         estimate = inputs.lift + self.levels.mean(regime) + self.levels.scale(regime) * standardised
         return np.where(np.isin(regime, self.levels.regimes), estimate, fallback)
