@@ -1,8 +1,9 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,12 @@ from vm.schemas.results import CHANGES
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
 
 
+class Refit(NamedTuple):
+    fitted: Fitted
+    conditioned: Conditioned
+    record: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Task:
     config: Config
@@ -44,6 +51,7 @@ class Task:
     wants_basis: bool = False  # it is large, and a job's results may have to travel between processes
     basis: Basis | None = None  # of an earlier result, whose window has only gained unmeasured later runs
     earlier: Conditioned | None = None  # likewise, if it may have gained measurements too
+    refit_ahead: Callable[[], Refit | None] | None = None  # waits for a guess at the next, on the same inputs
 
 
 @dataclass(frozen=True)
@@ -59,19 +67,14 @@ class Result:
 
 def estimate_target(task: Task) -> Result:
     config, window, runs = task.config, task.window, task.window.runs
-    old_shifts = map(breaks.Change._make, zip(*(task.shifts[name] for name in CHANGES.key), strict=True))
-    changes = [*breaks.logged(runs, task.maintenance), *old_shifts]
-    basis = task.basis or Basis.of(window, task.target, task.forecasts, task.shifts, changes)
-    screened, horizon = basis.screened, config.model.horizon
-    y = np.append(basis.y, np.full(len(runs) - len(basis.y), np.nan))
-    measured = np.flatnonzero(~np.isnan(y))
-    if len(measured) < FEWEST_MEASUREMENTS or not window.columns:
+    basis, y, changes = _prepared(task)
+    screened, horizon, measured = basis.screened, config.model.horizon, np.flatnonzero(~np.isnan(y))
+    if not _has_enough(window, y):
         estimates, flags = fallback(window, y, task.asked)
         estimates = estimates.join(judge(window, screened, task.asked, estimates["estimate"], flags))
         picks = propose(window, screened, task.asked, task.budget, horizon)
         return Result(estimates, screened, picks=picks, basis=basis if task.wants_basis else None)
 
-    changes += basis.new_shifts
     era = breaks.eras(runs, changes)
     maps = measured_maps(screened, task.sites)
     fitted, conditioned, record = _up_to_date(task, basis, y, era, maps)
@@ -118,6 +121,29 @@ def estimate_target(task: Task) -> Result:
     return Result(estimates, screened, fitted, record, changes, picks, basis if task.wants_basis else None)
 
 
+def refit_if_due(task: Task) -> Refit | None:
+    """The refit that `estimate_target` would make for a task that has a model."""
+    basis, y, changes = _prepared(task)
+    maps = measured_maps(basis.screened, task.sites)
+    if task.fitted and _has_enough(task.window, y) and _is_refit_due(task, task.fitted, basis, y, maps):
+        return _refit(task, y, breaks.eras(task.window.runs, changes), maps)
+    return None
+
+
+def _prepared(task: Task) -> tuple[Basis, Floats, list[breaks.Change]]:
+    """With the usable measurement of each run, and the breaks that are known without a model."""
+    window = task.window
+    old_shifts = map(breaks.Change._make, zip(*(task.shifts[name] for name in CHANGES.key), strict=True))
+    changes = [*breaks.logged(window.runs, task.maintenance), *old_shifts]
+    basis = task.basis or Basis.of(window, task.target, task.forecasts, task.shifts, changes)
+    y = np.append(basis.y, np.full(len(window.runs) - len(basis.y), np.nan))
+    return basis, y, changes + basis.new_shifts
+
+
+def _has_enough(window: Window, y: Floats) -> bool:
+    return bool(np.count_nonzero(~np.isnan(y)) >= FEWEST_MEASUREMENTS and window.columns)
+
+
 def _up_to_date(
     task: Task, basis: Basis, y: Floats, era: Ints, maps: pd.DataFrame
 ) -> tuple[Fitted, Conditioned, dict[str, Any] | None]:
@@ -127,14 +153,21 @@ def _up_to_date(
         if basis.conditioned and basis.conditioned.fits(era):
             return fitted, basis.conditioned, None
         return fitted, Conditioned.on_measured(fitted, window, y, era, task.earlier), None
+    ahead = task.refit_ahead() if task.refit_ahead and not basis.new_shifts else None
+    if ahead and ahead.record["known_at"] == task.cutoff and np.array_equal(ahead.conditioned.era, era):
+        return ahead
+    return _refit(task, y, era, maps)
 
+
+def _refit(task: Task, y: Floats, era: Ints, maps: pd.DataFrame) -> Refit:
+    window = task.window
     fitted, posterior = Fitted.fit(task.config, window, task.target, y, task.cutoff, era)
     fitted, measured = fitted.with_maps(posterior, window.runs, maps, y), np.flatnonzero(~np.isnan(y))
     prediction = posterior.predict(np.append(measured, evenly(len(y), _FOR_DRIVERS)))
     held_out, sample = prediction[: len(measured)], prediction[len(measured) :]
     record = fitted.record(window, y, held_out, sample) | {"target": task.target}
     record |= {"basis": fitted.map_model.basis.dumps()} if fitted.map_model else {}
-    return fitted, Conditioned(posterior, era, held_out), record
+    return Refit(fitted, Conditioned(posterior, era, held_out), record)
 
 
 def _is_refit_due(task: Task, fitted: Fitted, basis: Basis, y: Floats, maps: pd.DataFrame) -> bool:

@@ -26,6 +26,7 @@ from vm.schemas.results import CHANGES, PICKS, SCREENING
 
 if TYPE_CHECKING:
     from vm.estimate.target import Result, Task
+    from vm.pipeline.lookahead import Lookahead
     from vm.pipeline.weights import Weights
 
 _SHORTEST_LIST = 20  # picks are stored for at least this budget
@@ -85,7 +86,14 @@ class Advancer:
 
         return Weights(self.store, self.series.name)
 
-    def advance(self, known: Known, *, has_picks: bool = True, progress: Progress | None = None) -> bool:
+    def advance(
+        self,
+        known: Known,
+        *,
+        has_picks: bool = True,
+        progress: Progress | None = None,
+        ahead: Lookahead | None = None,
+    ) -> bool:
         """Do the cut-off's work, and say whether there was any. A backfill's is staged by `commit`."""
         seen = self.store.read(SCREENING, series=self.series.name)
         is_new = new_runs(self.series, known)
@@ -100,7 +108,9 @@ class Advancer:
                 progress("Estimating runs", done, len(due))
             window, is_newest = load_window(self.history, known, span), span.stop == len(known.runs)
             tasks = self.tasks(known, window, asked, is_newest=is_newest, has_picks=has_picks)
-            results = self._estimate(self._with_bases(known, tasks) if is_newest else tasks)
+            if is_newest:
+                tasks = [ahead.offered(task) if ahead else task for task in self._with_bases(known, tasks)]
+            results = self._estimate(tasks)
             if is_newest:
                 self._last = None if any(result.record for result in results) else (known, window, results)
             self._keep_estimates(tasks, results, is_new[span][asked], causes[span.start + asked])

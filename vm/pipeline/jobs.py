@@ -1,6 +1,7 @@
 """The two jobs that write: a run, and a backfill. The flows call their stages one by one."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -17,6 +18,7 @@ from vm.history.series import Series
 from vm.ingest import Intake, take_in
 from vm.pipeline.audit import stage_answers
 from vm.pipeline.cutoff import Advancer, Map, Progress, RunPart, Tally, run_directly
+from vm.pipeline.lookahead import Lookahead, looking_ahead
 from vm.pipeline.moments import moment, period, span
 from vm.pipeline.updating import update
 from vm.results.comparison import Comparison, comparisons
@@ -166,20 +168,22 @@ def replay(
     done = int((cutoffs <= series.reached).sum()) if series.reached else 0
     committed_at = -inf  # so that the first cut-off also commits what was read
 
-    def advance(cutoff: pd.Timestamp) -> None:
+    def advance(cutoff: pd.Timestamp, ahead: Lookahead | None) -> None:
         nonlocal waiting, committed_at
         known, is_last = history.at(cutoff), cutoff == cutoffs[-1]
-        has_worked, waiting = advancer.advance(known, has_picks=is_last), known.waiting
+        has_worked, waiting = advancer.advance(known, has_picks=is_last, ahead=ahead), known.waiting
         if is_last or (has_worked and time.monotonic() - committed_at >= COMMIT_EVERY_S):
             series.cutoff, series.digest = cutoff.isoformat(), history.digest(cutoff)
             series.save(store)
             advancer.commit()
             committed_at = time.monotonic()
 
-    for number, cutoff in enumerate(cutoffs[done:], done + 1):
-        run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", partial(advance, cutoff))
-        if progress:
-            progress("Replaying cut-offs", number, len(cutoffs))
+    with nullcontext() if map_work else looking_ahead(cutoffs[done:]) as ahead:
+        for number, cutoff in enumerate(cutoffs[done:], done + 1):
+            work = partial(advance, cutoff, ahead if committed_at > -inf else None)
+            run_part(f"Cut-off {number:,} of {len(cutoffs):,}: {_written(cutoff)}", work)
+            if progress:
+                progress("Replaying cut-offs", number, len(cutoffs))
     advancer.commit()
     compared, replayed = comparisons(config, store, series), len(cutoffs) - done
     return Outcome(series.name, series.reached, replayed, intake, advancer.tally, waiting, compared, done)

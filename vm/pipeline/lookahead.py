@@ -1,0 +1,105 @@
+"""While a backfill works through the cut-offs of one model, a second process fits the next.
+
+It supposes that no shift will be found on the way. If one is, or the process fails, the backfill does that
+fit itself. So the results are the same with it and without.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vm.config import Config
+from vm.history.known import History
+from vm.history.window import latest_window
+from vm.imports import import_quickly
+from vm.ingest.metrology.maps import SiteReadings
+from vm.store import Store
+
+if TYPE_CHECKING:
+    from loky import ProcessPoolExecutor
+
+    from vm.estimate.target import Refit, Task
+
+FEWEST_CUTOFFS = 60  # a shorter backfill would be over before the process was of use
+
+
+class Lookahead:
+    def __init__(self, pool: ProcessPoolExecutor, cutoffs: pd.DatetimeIndex) -> None:
+        self._pool, self._cutoffs = pool, cutoffs
+        self._started = pool.submit(import_quickly, "vm.estimate.target")
+        self._next: dict[str, tuple[str, Future[Refit | None]]] = {}  # by target: after which model, and what
+
+    def offered(self, task: Task) -> Task:
+        """The task, with the way to its model's successor. The store must hold all inputs, committed."""
+        if not task.fitted or not self._started.done():
+            return task
+        model, refit = self._next.get(task.target, ("", None))
+        if refit and model == task.fitted.name:
+            return replace(task, refit_ahead=partial(_unless_failed, refit))
+        bare = replace(task, window=task.window[:0], forecasts={}, sites=None, basis=None, earlier=None)
+        with suppress(BrokenExecutor):
+            refit = self._pool.submit(_next_refit, bare, self._cutoffs[self._cutoffs > task.cutoff])
+            self._next[task.target] = task.fitted.name, refit
+        return task
+
+
+@contextmanager
+def looking_ahead(cutoffs: pd.DatetimeIndex) -> Iterator[Lookahead | None]:
+    """None where it would not pay. Unlike Python's own pools, loky's does not run a user's script again."""
+    import loky
+
+    if len(cutoffs) < FEWEST_CUTOFFS or loky.cpu_count() < 2:
+        yield None
+        return
+    pool = loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+    try:
+        yield Lookahead(pool, cutoffs)
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _unless_failed(refit: Future[Refit | None]) -> Refit | None:
+    return None if refit.exception() else refit.result()
+
+
+def _next_refit(task: Task, cutoffs: pd.DatetimeIndex) -> Refit | None:
+    from vm.estimate.target import refit_if_due
+
+    (history, sites), before = _inputs(task.config), None
+    for known in map(history.at, cutoffs):
+        if (counts := (known.runs["samples"].sum(), len(known.measurements))) != before:  # else none is due
+            window, before = latest_window(history, known), counts
+            news = {"maintenance": known.maintenance, "sites": sites.of(window.measurements, task.target)}
+            if refit := refit_if_due(replace(task, window=window, cutoff=known.cutoff, **news)):
+                return refit
+    return None
+
+
+_opened: list[tuple[History, SiteReadings]] = []
+
+
+def _inputs(config: Config) -> tuple[History, SiteReadings]:
+    """The process serves one backfill, and so one config."""
+    if not _opened:
+        store = Store(config.store)
+        _opened.append((History(config, store), SiteReadings(config, store)))
+    return _opened[0]
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
