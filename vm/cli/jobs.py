@@ -50,7 +50,7 @@ def demo(
         f"Simulated a polishing line in {folder}: {len(fab.summary):,} wafers, "
         f"{fab.metrology['wafer'].nunique():,} measured at several sites. None of it is real data."
     )
-    with _flows():
+    with _flows(will_learn=True):
         from vm.flows import jobs
         from vm.report import page
 
@@ -71,7 +71,8 @@ def run(
     paths = list(dict.fromkeys(path.resolve() for path in configs))
     if len(paths) > 1:
         return _run_many(paths, as_of)
-    with _flows(_load(configs, as_of).values()):
+    (step,) = _load(configs, as_of).values()
+    with _flows([step], will_learn=isinstance(step.store, Path) and not step.store.exists()):
         from vm.flows import jobs
 
         outcome = jobs.run(str(paths[0]), as_of)
@@ -113,7 +114,7 @@ def backfill(
     """Replay history as the schedule would have met it."""
     duration(every, "--every")
     ((path, step),) = _load([config], start, end).items()
-    with _flows([step]):
+    with _flows([step], will_learn=True):
         from vm.flows import jobs
 
         outcome = jobs.backfill(str(path), start, end, every)
@@ -177,12 +178,13 @@ def _import_prefect() -> None:
 
 
 @contextmanager
-def _flows(steps: Iterable[Config] = ()) -> Iterator[None]:
+def _flows(steps: Iterable[Config] = (), *, will_learn: bool = False) -> Iterator[None]:
     """Within, flows have a server to report to, and show their progress here."""
     _import_prefect()
     from vm.flows.connection import connected
 
-    with connected(is_command=True, reads_blocks=any(step.secrets for step in steps)), progress() as report:
+    reads_blocks = any(step.secrets for step in steps)
+    with connected(is_command=True, reads_blocks=reads_blocks, will_learn=will_learn), progress() as report:
         from vm.flows.progress import watched_by
 
         with watched_by(report):

@@ -12,7 +12,7 @@ from prefect import get_client
 from prefect.settings import Settings
 
 from vm.errors import VmError
-from vm.flows import companion, journal
+from vm.flows import LEARNERS, companion, journal
 from vm.flows.reporting import reporting_to, send_what_is_queued
 from vm.flows.server import PRIVATE, STANDING, TEMPORARY
 from vm.imports import import_quickly
@@ -22,12 +22,16 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def connected(
-    *, ui_port: int | None = None, is_command: bool = False, reads_blocks: bool = False
+    *,
+    ui_port: int | None = None,
+    is_command: bool = False,
+    reads_blocks: bool = False,
+    will_learn: bool = False,
 ) -> Iterator[str]:
     """Yield the UI's address. Without a `ui_port`, a server that is started here only records the runs.
 
     A command is a process that runs nothing but vm's flows, which allows for a quicker start,
-    unless they read blocks.
+    unless they read blocks. If they `will_learn`, those libraries are loaded while the server starts.
     """
     # A proxy would capture loopback too.
     os.environ["no_proxy"] = f"{os.getenv('no_proxy') or os.getenv('NO_PROXY', 'localhost')},127.0.0.1"
@@ -37,7 +41,7 @@ def connected(
     with (
         _given_server(settings, journal_path, is_command)
         if settings.api.url
-        else _started_server(settings, journal_path, is_command, kind, ui_port or 0)
+        else _started_server(settings, journal_path, is_command, kind, ui_port or 0, will_learn)
     ) as address:
         yield address
 
@@ -73,19 +77,16 @@ def _given_server(settings: Settings, journal_path: Path, is_command: bool) -> I
 
 @contextmanager
 def _started_server(
-    settings: Settings, journal_path: Path, is_command: bool, kind: str, port: int
+    settings: Settings, journal_path: Path, is_command: bool, kind: str, port: int, will_learn: bool
 ) -> Iterator[str]:
     """Prefect's own temporary server loses task runs, admits any web page, and outlives a killed parent."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log_path = settings.home / "vm-server.log"
-    is_first = not log_path.exists()
     arguments = str(port), kind, str(journal_path)
     with companion.started(
         "vm.flows.server.process", *arguments, log=log_path, may_fork=is_command
     ) as server:
-        import_quickly("vm.flows.jobs")  # while the server starts
-        if is_first and is_command and kind != STANDING:  # it takes seconds to set up its database
-            import_quickly("vm.estimate.challengers", "vm.estimate.target", "pandera.pandas")
+        import_quickly("vm.flows.jobs", *(LEARNERS if will_learn else ()))
         address = server.output.readline().strip()
         if not address.startswith("http://"):
             raise VmError(address or f"The Prefect server did not start. See {log_path}.")
