@@ -17,6 +17,12 @@ from vm.flows.reporting import reporting_to, send_what_is_queued
 from vm.flows.server import PRIVATE, STANDING, TEMPORARY
 from vm.imports import import_quickly
 
+_ENGINES = (
+    "prefect.flow_engine",
+    "prefect.task_engine",
+    "prefect.utilities.visualization",
+)  # of a first call
+
 log = logging.getLogger(__name__)
 
 
@@ -86,7 +92,7 @@ def _started_server(
     with companion.started(
         "vm.flows.server.process", *arguments, log=log_path, may_fork=is_command
     ) as server:
-        import_quickly("vm.flows.jobs", *(LEARNERS if will_learn else ()))
+        import_quickly("vm.flows.jobs", *_ENGINES, *(LEARNERS if will_learn else ()))  # while it starts
         address = server.output.readline().strip()
         if not address.startswith("http://"):
             raise VmError(address or f"The Prefect server did not start. See {log_path}.")

@@ -34,6 +34,8 @@ def main(port: str, kind: str, journal_path: str) -> None:
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another --port."
         )
         return
+    # asyncio does not set this on such a socket, and each answer would wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn stops on it, and then raises it again
     gc.disable()  # start-up makes a million objects and little garbage
     asyncio.run(_serve(listener, kind, Path(journal_path)))
