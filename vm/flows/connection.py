@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
-from prefect import get_client
+from prefect.client.orchestration import get_client
 from prefect.settings import Settings
 
 from vm.errors import VmError
@@ -17,11 +17,8 @@ from vm.flows.reporting import reporting_to, send_what_is_queued
 from vm.flows.server import PRIVATE, STANDING, TEMPORARY
 from vm.imports import import_quickly
 
-_ENGINES = (
-    "prefect.flow_engine",
-    "prefect.task_engine",
-    "prefect.utilities.visualization",
-)  # of a first call
+# Prefect imports these when the first flow is called.
+_ENGINES = ("prefect.flow_engine", "prefect.task_engine", "prefect.utilities.visualization")
 
 log = logging.getLogger(__name__)
 

@@ -152,7 +152,7 @@ def _publish(config: Config, outcome: Outcome) -> Outcome:
 def _announce(config: Config, outcome: Outcome) -> None:
     store, is_live = Store(config.store), outcome.series == LIVE
     cutoff = outcome.cutoff or pd.Timestamp.now("UTC")
-    status = read_status(config, store, cutoff)
+    status = read_status(config, store, cutoff, {outcome.series: outcome.comparisons})
     if is_live:
         events.emit_conditions(config, status)
     since = min(cutoff, status.newest_run_at or cutoff) - _SHOWN

@@ -54,7 +54,8 @@ def read_estimates(
     ]
     rows = pd.concat(frames or [table.empty()])
     if not first:  # a corrected file may have withdrawn a run
-        rows = rows[is_in(rows["run_id"], store.read(RUNS, since=since, columns=["run_id"])["run_id"])]
+        runs = store.read(RUNS, since=since, columns=list(RUNS.columns))  # as the store has them at hand
+        rows = rows[is_in(rows["run_id"], runs["run_id"])]
     if with_inbox and len(answers := answers_in(Inbox(store).pending())):
         rows = _with_answers(rows, answers[answers["started_at"] >= since] if since else answers, first=first)
     rows = rows.drop_duplicates(["run_id", "target"])

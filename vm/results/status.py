@@ -1,5 +1,6 @@
 """How a process step stands: what `vm status` prints, and the flows raise events for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isnan
 from typing import Any
@@ -77,14 +78,18 @@ class Status:
         }
 
 
-def read_status(config: Config, store: Store, now: pd.Timestamp) -> Status:
+def read_status(
+    config: Config, store: Store, now: pd.Timestamp, at_hand: Mapping[str, list[Comparison]] | None = None
+) -> Status:
+    """A job that has just made a series' comparisons has them `at_hand`, by its name."""
     series = current_series(store)
     runs = store.read(RUNS, columns=list(RUNS.columns)).drop_duplicates("run_id", keep="last")
     past = runs.loc[runs["ended_at"] <= now, "ended_at"]  # a run with a wrong date is no sign of life
     newest = past.max() if len(past) else None
     since = newest and min(newest, series.reached or newest) - RECENT
     window, quarantine = newest_window(config, store, series), read_quarantine(store)
-    compared, measured = comparisons(config, store, series, window), accepted_measurements(store, series)
+    compared = (at_hand or {}).get(series.name) or comparisons(config, store, series, window)
+    measured = accepted_measurements(store, series)
     recent, changes = (
         read_estimates(store, series=series, since=since),
         store.read(CHANGES, series=series.name),

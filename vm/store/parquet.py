@@ -26,7 +26,8 @@ def load(folder: Folder, root: object, part: Part, columns: Sequence[str] | None
     """A whole file is checked against the manifest; a few of its columns, against their pages' checksums."""
     try:
         with folder.open(part.path) if columns else pa.BufferReader(read_part(folder, part, root)) as file:
-            return pq.ParquetFile(file, page_checksum_verification=True).read(columns).to_pandas()
+            table = pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+            return table.to_pandas(use_threads=False)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         # Arrow's errors do not tell bad contents from a failing disk. Reading the bytes alone does.
         read_part(folder, part, root)

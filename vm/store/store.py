@@ -71,8 +71,8 @@ class Store:
         return rows[list(columns)] if columns else rows
 
     def recall(self, key: Hashable, work: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        """For a reader that needs a view several times: it is worked out once for each commit."""
-        if self._is_writer or self._staged:
+        """For a view that is needed several times: while nothing is staged, it is worked out once."""
+        if self._staged or self.state != self.head.state:
             return work()
         if (key := (self.head.commit, key)) not in self._views:
             self._views[key] = work()
@@ -165,7 +165,7 @@ class Store:
         housekeeping.follow_commit(self.folder, self.head, before)
         # The next cut-off mostly changes the same weeks again.
         self._recent = {name: rows for name, rows in self._staged.items() if isinstance(rows, pd.DataFrame)}
-        self._staged, self._unchecked = {}, {}
+        self._staged, self._unchecked, self._views = {}, {}, {}
         if not number % _SWEEP_EVERY:
             housekeeping.sweep(self.folder, self.head, self.root)
 

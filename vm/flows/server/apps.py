@@ -36,9 +36,9 @@ async def recorder() -> AsyncIterator[FastAPI]:
         """Above all, it has the client try again while another server holds the database."""
         return await whole.custom_internal_exception_handler(request, error)
 
-    app = FastAPI(openapi_url=None, exception_handlers={Exception: answer_error})
-    for routes in (admin, flows, flow_runs, events, artifacts, logs, task_runs):
-        app.include_router(routes.router, prefix="/api")
+    app = FastAPI(openapi_url=None, root_path="/api", exception_handlers={Exception: answer_error})
+    for module in (admin, flows, flow_runs, events, artifacts, logs, task_runs):
+        app.routes.extend(module.router.routes)  # `include_router` would build each of them again
     async with EventPersister.running(), TaskRunRecorder.running():
         yield app
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def main(port: str, kind: str, journal_path: str) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn stops on it, and then raises it again
     gc.disable()  # start-up makes a million objects and little garbage
-    asyncio.run(_serve(listener, kind, Path(journal_path)))
+    asyncio.new_event_loop().run_until_complete(_serve(listener, kind, Path(journal_path)))
 
 
 async def _serve(listener: socket.socket, kind: str, journal_path: Path) -> None:
@@ -47,7 +48,7 @@ async def _serve(listener: socket.socket, kind: str, journal_path: Path) -> None
     from vm.flows.server import broker, database
 
     settings, loop = get_current_settings(), asyncio.get_running_loop()
-    password = settings.server.api.auth_string
+    password, dismissed = settings.server.api.auth_string, Future[None]()
 
     def stop_with_parent() -> None:
         try:
@@ -59,7 +60,7 @@ async def _serve(listener: socket.socket, kind: str, journal_path: Path) -> None
                 with reporting_to(f"{address}/api", password):
                     journal.close_listed(journal_path)
         finally:
-            server.should_exit = True
+            dismissed.set_result(None)
 
     async with AsyncExitStack() as services:
         # Two servers that set up one database at the same time would both fail.
@@ -74,7 +75,9 @@ async def _serve(listener: socket.socket, kind: str, journal_path: Path) -> None
         gc.freeze()
         gc.enable()
         threading.Thread(target=stop_with_parent, daemon=True).start()
-        await server.serve([listener])
+        # uvicorn's own way to stop takes a fifth of a second, which every command would wait for.
+        serving = asyncio.create_task(server.serve([listener]))
+        await asyncio.wait([serving, asyncio.wrap_future(dismissed)], return_when=asyncio.FIRST_COMPLETED)
         try:
             await asyncio.wait_for(broker.settled(), PATIENCE_S)
         except TimeoutError:
