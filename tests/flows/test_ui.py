@@ -67,7 +67,14 @@ def test_the_backfill_form_has_its_boxes_and_swapped_dates_are_named(served, pag
     page.get_by_role("textbox", name="start").fill("2025-01-08")
     page.get_by_role("textbox", name="end").fill("2025-01-06")
     page.screenshot(path=tmp_path / "form.png")
-    page.get_by_role("button", name="Submit").click()
+
+    def submit():
+        """The server refuses it while its database is busy."""
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        return answer.value.ok
+
+    served.until(submit, "the form to be accepted")
     served.wait_for("Failed: The start, 2025-01-08, lies after the end, 2025-01-06. Swap them.")
     (run,) = served.runs("served from 2025-01-08")
     assert "Traceback" not in "".join(served.log(run))

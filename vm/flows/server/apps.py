@@ -8,12 +8,14 @@ from types import ModuleType
 from typing import Any
 
 from fastapi import FastAPI, Request
+from starlette.routing import Mount, Router
+from starlette.types import ASGIApp
 
 _WHOLE = "prefect.server.api.server"
 
 
 @asynccontextmanager
-async def full(*, has_ui: bool) -> AsyncIterator[FastAPI]:
+async def full(*, has_ui: bool) -> AsyncIterator[ASGIApp]:
     """The one with the UI also has the scheduler."""
     from prefect.server.api.collections import KNOWN_VIEWS
     from prefect.server.api.server import create_app
@@ -25,7 +27,7 @@ async def full(*, has_ui: bool) -> AsyncIterator[FastAPI]:
 
 
 @asynccontextmanager
-async def recorder() -> AsyncIterator[FastAPI]:
+async def recorder() -> AsyncIterator[ASGIApp]:
     """Seven of Prefect's thirty routers, and the services that write down tasks and events."""
     sys.modules[_WHOLE] = whole = _Deferred(_WHOLE)
     from prefect.server.api import admin, artifacts, events, flow_runs, flows, logs, task_runs
@@ -36,11 +38,11 @@ async def recorder() -> AsyncIterator[FastAPI]:
         """Above all, it has the client try again while another server holds the database."""
         return await whole.custom_internal_exception_handler(request, error)
 
-    app = FastAPI(openapi_url=None, root_path="/api", exception_handlers={Exception: answer_error})
+    api = FastAPI(openapi_url=None, exception_handlers={Exception: answer_error})
     for module in (admin, flows, flow_runs, events, artifacts, logs, task_runs):
-        app.routes.extend(module.router.routes)  # `include_router` would build each of them again
+        api.routes.extend(module.router.routes)  # `include_router` would build each of them again
     async with EventPersister.running(), TaskRunRecorder.running():
-        yield app
+        yield Router([Mount("/api", api)])
 
 
 class _Deferred(ModuleType):
