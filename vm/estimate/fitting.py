@@ -88,9 +88,9 @@ class Fitted:
 
     def is_due(self, config: Config, wafers: Wafers, y: Floats, cutoff: pd.Timestamp) -> bool:
         """Whether the weights should be learned afresh. Between refits, measurements still count at once."""
-        learned = pd.Series(self.values, index=self.measured).reindex(wafers.name).to_numpy()
-        was_learned = ~np.isnan(learned)
-        runs = pd.Series(wafers.regime).value_counts()
+        places = pd.Index(self.measured).get_indexer(wafers.name)
+        learned, was_learned = self.values[places], places >= 0
+        runs = dict(zip(*np.unique(wafers.regime, return_counts=True), strict=True))
         return bool(
             self.settings != settings_of(config)
             or cutoff - pd.Timestamp(self.fitted_at) >= _OLDEST

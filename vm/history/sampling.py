@@ -43,13 +43,13 @@ def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Whether each run is the first of its lot on its tool, which it finds cold or set up for another."""
     started, tool = _ticks(runs["started_at"]), _codes(runs["tool"])
     follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
-    for rows in rows_by_tool(runs).values():
+    for rows in (np.flatnonzero(tool == code) for code in range(tool.max(initial=-1) + 1)):
         if (gaps := np.diff(started[rows])).any():
             is_pause = gaps > _PAUSE * np.median(gaps[gaps > 0])
             # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
             follows_pause[rows] = np.append(is_pause.any(), is_pause)
     begins_lot[np.unique(_codes(runs["lot"]) * len(runs) + tool, return_index=True)[1]] = True
-    return np.asarray(np.where(runs["lot"] == "", follows_pause, begins_lot))
+    return np.asarray(np.where(runs["lot"].array == "", follows_pause, begins_lot))
 
 
 def rows_by_tool(runs: pd.DataFrame) -> dict[str, NDArray[np.intp]]:
@@ -84,7 +84,8 @@ def _unmeasured_regimes(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot
         (["tool", "context"], tool * (context.max() + 1) + context),
     )
     for columns, groups in kinds:
-        for group in np.setdiff1d(groups[~is_named], groups[is_measured]):
+        is_blind = np.bincount(groups, is_measured) == 0
+        for group in np.unique(groups[is_blind[groups] & ~is_named]):
             is_within = (groups == group) & ~is_named
             labels = runs[columns].iloc[is_within.argmax()]
             name = " with ".join(f"{column} {shown(label) or '(blank)'}" for column, label in labels.items())
@@ -98,7 +99,7 @@ def _unmeasured_places(runs: pd.DataFrame, is_measured: Mask) -> list[BlindSpot]
     is_first = is_first_of_lot(runs)
     if is_first.sum() < _FEWEST_LOTS or is_first.mean() > _MOSTLY:
         return []
-    where = "of a lot" if (runs["lot"] != "").any() else "after a pause"
+    where = "of a lot" if (runs["lot"].array != "").any() else "after a pause"
     later = int(np.count_nonzero(is_measured & ~is_first))
     if not is_first[is_measured].any():
         return [BlindSpot(f"the first wafer {where}", f"no first wafer {where} is measured", is_first)]

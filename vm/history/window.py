@@ -152,7 +152,7 @@ def by_position(features: Features, rows: np.ndarray, route: str) -> tuple[list[
     given = features.given(rows).tolist()
     places = {name: place for place in given if (name := _renamed(features.names[place], route))}
     names = sorted(places)
-    return names, features.numbers[np.ix_(rows, np.array([places[name] for name in names], np.intp))]
+    return names, features.numbers.take(rows, axis=0).take([places[name] for name in names], axis=1)
 
 
 @cache

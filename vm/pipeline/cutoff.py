@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -164,8 +165,7 @@ class Advancer:
         from vm.estimate.target import Task
 
         forecasts = self._estimates.forecasts(*window.runs["started_at"].array[[0, -1]])
-        shifts = self.store.read(CHANGES, series=self.series.name)
-        shifts = shifts[shifts["kind"] == "shift"]
+        changes = self.store.read(CHANGES, series=self.series.name)
         budget = self.config.schedule.measure_next
         return [
             Task(
@@ -176,7 +176,7 @@ class Advancer:
                 cutoff=known.cutoff,
                 fitted=self._weights.load(target) if is_newest else None,
                 maintenance=known.maintenance,
-                shifts=shifts[shifts["subject"] == target],
+                shifts=changes[(changes["kind"].array == "shift") & (changes["subject"].array == target)],
                 forecasts=forecasts[target],
                 budget=max(budget, _SHORTEST_LIST) if budget and is_newest and has_picks else 0,
                 sites=self._sites.of(window.measurements, target),
@@ -230,9 +230,12 @@ class Advancer:
         for found in (seen, *judged):
             verdicts |= zip(found["measurement_id"].tolist(), found["reason"].tolist(), strict=True)
         reasons = [verdicts.get(name, "") for name in known.measurements["measurement_id"].tolist()]
-        rows = known.measurements[list(SCREENING.columns)].assign(reason=reasons)
-        rows = rows.astype("str").reset_index(drop=True)
-        if not rows.equals(seen):
-            was_gross = seen.loc[seen["reason"] != "", "measurement_id"]
-            self.tally.gross += int(((rows["reason"] != "") & ~rows["measurement_id"].isin(was_gross)).sum())
-            self.store.replace(SCREENING, rows, series=self.series.name)
+        now, before = (
+            {name: rows[name].tolist() for name in SCREENING.columns} for rows in (known.measurements, seen)
+        )
+        if (now := now | {"reason": reasons}) != before:
+            is_gross, was_gross = (
+                set(compress(rows["measurement_id"], rows["reason"])) for rows in (now, before)
+            )
+            self.tally.gross += len(is_gross - was_gross)
+            self.store.replace(SCREENING, pd.DataFrame(now, dtype="str"), series=self.series.name)

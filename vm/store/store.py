@@ -67,7 +67,8 @@ class Store:
             frames[0] = frames[0][frames[0][table.week_of] >= since]
         if frames and until is not None:
             frames[-1] = frames[-1][frames[-1][table.week_of] <= until]
-        rows = pd.concat([frame for frame in frames if len(frame)] or [table.empty()], ignore_index=True)
+        frames = [frame for frame in frames if len(frame)] or [table.empty()]
+        rows = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0].reset_index(drop=True)
         return rows[list(columns)] if columns else rows
 
     def recall(self, key: Hashable, work: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from vm.estimate.screening.outliers import ABSURD, LASTING
 from vm.estimate.screening.sample import Sample, is_borne_out
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.wafers import members
 from vm.schemas.results import GAUGE_CHANGE
 
 _FAR = 20.0  # standard deviations; a smaller step may be the process's, and is learned as a shift
@@ -49,13 +50,17 @@ def gauge_changes(sample: Sample, sensors: Callable[[], Window]) -> dict[int, st
 
 def _jumps(sample: Sample) -> list[int]:
     """Where a regime's value leaps and the next one does not leap back, in process order."""
-    values = pd.Series(sample.values).groupby(sample.regime)
-    change = values.diff().abs()
-    size = np.minimum(change, (values.shift(-1).fillna(values.obj) - values.shift(1)).abs())
-    size *= 1 + (values.obj.abs() < values.shift(1).abs() / 2)
+    values, before, after = sample.values, np.full(len(sample), np.nan), sample.values.copy()
+    for rows in members(sample.regime).values():
+        before[rows[1:]], after[rows[:-1]] = values[rows[:-1]], values[rows[1:]]
+    change = np.abs(values - before)
+    size = np.minimum(change, np.abs(after - before)) * (1 + (np.abs(values) < np.abs(before) / 2))
     # Against the changes so far, since those in a larger unit would dwarf it.
-    size = (size / change.expanding().median().shift(1).clip(lower=1e-9 * change.max()))[_FEWEST_BEFORE:]
-    return sorted(size[size > _JUMP].nlargest(_MOST_JUMPS).index)
+    usual = pd.Series(change).expanding().median().shift(1).to_numpy()
+    with np.errstate(invalid="ignore"):
+        size /= np.maximum(usual, 1e-9 * np.fmax.reduce(change, initial=0))
+    jumps = _FEWEST_BEFORE + np.flatnonzero(size[_FEWEST_BEFORE:] > _JUMP)
+    return sorted(jumps[np.argsort(-size[jumps], kind="stable")[:_MOST_JUMPS]].tolist())
 
 
 def _z_scores(values: Floats, norm: Floats, scale: Floats) -> Floats:

@@ -46,6 +46,8 @@ class Levels:
         return self._looked_up(self.means, regime, self.overall)
 
     def scale(self, regime: Ints) -> Floats:
+        if (self.scales == self.within).all():  # as is usual
+            return np.full(len(regime), self.within)
         return self._looked_up(self.scales, regime, self.within)
 
     def standardise(self, y: Floats, regime: Ints) -> Floats:
