@@ -21,7 +21,8 @@ from vm.ingest.traces.scanning import read_finished
 from vm.pipeline.moments import moment
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature, shown
-from vm.store.inbox import Post, encode
+from vm.store.inbox import Post
+from vm.store.parquet import as_bytes
 
 _MOST_FAULTS = 10  # in one message
 
@@ -52,7 +53,7 @@ class Checker:
     def check(self, name: str, body: bytes, ingested: Mapping[str, Any], *, is_strict: bool) -> Checked:
         """`ingested` is ingest's state. Unless `is_strict`, bad cells are left for the quarantine."""
         rows, diagnostics = parse_rows(body, self._config.capacity.columns), Diagnostics()
-        post = Post(name, partial(pa.BufferReader, encode(rows)), moment("now", self._config))
+        post = Post(name, partial(pa.BufferReader, as_bytes(rows)), moment("now", self._config))
         try:
             if post.section == "sensors":
                 runs = self._runs(post, ingested, diagnostics)

@@ -89,9 +89,8 @@ def _started_server(
     with companion.started(
         "vm.flows.server.process", *arguments, log=log_path, may_fork=is_command
     ) as server:
-        import_quickly(
-            "vm.flows.jobs", *_ENGINES, *(("vm.ingest.staging", *LEARNERS) if will_learn else ())
-        )  # while it starts
+        for_work = ("vm.ingest.staging", *LEARNERS) if will_learn else ()
+        import_quickly("vm.flows.jobs", *_ENGINES, *for_work)  # while the server starts
         address = server.output.readline().strip()
         if not address.startswith("http://"):
             raise VmError(address or f"The Prefect server did not start. See {log_path}.")

@@ -14,13 +14,14 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from vm.config import Config
-from vm.history.known import History
-from vm.history.window import latest_window
+from vm.history.known import History, Known
+from vm.history.window import bare_window, latest_window, newest_span
 from vm.imports import import_quickly
 from vm.ingest.metrology.maps import SiteReadings
 from vm.store import Store
@@ -48,7 +49,7 @@ class Lookahead:
             return replace(task, refit_ahead=partial(_unless_failed, refit))
         bare = replace(task, window=task.window[:0], forecasts={}, sites=None, basis=None, earlier=None)
         with suppress(BrokenExecutor):
-            refit = self._pool.submit(_next_refit, bare, self._cutoffs[self._cutoffs > task.cutoff])
+            refit = self._pool.submit(_next_refit, bare, self._cutoffs[self._cutoffs >= task.cutoff])
             self._next[task.target] = task.fitted.name, refit
         return task
 
@@ -75,14 +76,28 @@ def _unless_failed(refit: Future[Refit | None]) -> Refit | None:
 def _next_refit(task: Task, cutoffs: pd.DatetimeIndex) -> Refit | None:
     from vm.estimate.target import refit_if_due
 
-    (history, sites), before = _inputs(task.config), None
-    for known in map(history.at, cutoffs):
-        if (counts := (known.runs["samples"].sum(), len(known.measurements))) != before:  # else none is due
-            window, before = latest_window(history, known), counts
+    history, sites = _inputs(task.config)
+    for before, known in pairwise(map(history.at, cutoffs)):
+        if _has_news(before, known) and _may_be_due(task, known):
+            window = latest_window(history, known)
             news = {"maintenance": known.maintenance, "sites": sites.of(window.measurements, task.target)}
             if refit := refit_if_due(replace(task, window=window, cutoff=known.cutoff, **news)):
                 return refit
     return None
+
+
+def _has_news(before: Known, known: Known) -> bool:
+    return not (known.runs.index.equals(before.runs.index) and known.measurements.equals(before.measurements))
+
+
+def _may_be_due(task: Task, known: Known) -> bool:
+    """Going by the unscreened measurements, which spares laying out the sensors."""
+    from vm.estimate.fitting import as_wafers
+
+    window = bare_window(known, newest_span(known, task.config.model.window))
+    values = window.measurements[window.measurements["target"] == task.target].set_index("row")["value"]
+    y = values.reindex(window.runs.index).to_numpy()
+    return bool(task.fitted and task.fitted.is_due(task.config, as_wafers(window, []), y, known.cutoff))
 
 
 _opened: list[tuple[History, SiteReadings]] = []

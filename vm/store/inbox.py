@@ -71,7 +71,7 @@ class Inbox:
         """Durably, and whole or not at all. The result reads its rows from the store."""
         note = {"posted_at": post.posted_at, "keys": post.keys, "answer": post.answer, "models": post.models}
         text = json.dumps(note, default=pd.Timestamp.isoformat)
-        data = encode(rows.replace_schema_metadata({_NOTE: text}))
+        data = parquet.as_bytes(rows.replace_schema_metadata({_NOTE: text}))
         try:
             self._folder.swap(post.name, data, expected=None)
         except ConflictError:
@@ -121,12 +121,6 @@ class Inbox:
 
     def _names(self) -> set[str]:
         return set(filter(POST.fullmatch, self._folder.sizes(INBOX))) if self._store.root else set()
-
-
-def encode(rows: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(rows, sink, use_dictionary=False, write_statistics=False, write_page_checksum=True)
-    return bytes(sink.getvalue())
 
 
 def answers_in(posts: Iterable[Post]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,14 +12,15 @@ from vm.store.manifest import Part, damaged, read_part
 
 
 def encode(rows: pd.DataFrame) -> bytes:
-    table, sink = pa.Table.from_pandas(rows, preserve_index=False, nthreads=1), pa.BufferOutputStream()
-    pq.write_table(
-        table.replace_schema_metadata(),
-        sink,
-        use_dictionary=False,
-        write_statistics=False,
-        write_page_checksum=True,
-    )
+    numbers = rows.select_dtypes("float64")  # as one block, since pandas is slow to hand out thousands
+    blocks = dict(zip(numbers.columns.tolist(), np.ascontiguousarray(numbers.to_numpy().T), strict=True))
+    cells = {name: blocks[name] if name in blocks else rows[name] for name in rows.columns.tolist()}
+    return as_bytes(pa.table({name: pa.array(column, from_pandas=True) for name, column in cells.items()}))
+
+
+def as_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, use_dictionary=False, write_statistics=False, write_page_checksum=True)
     return bytes(sink.getvalue())
 
 

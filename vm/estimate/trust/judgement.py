@@ -78,7 +78,7 @@ def _sensor_flags(levels: SensorLevels, samples: Ints, is_measured: Mask, asked:
 
     lapses = {
         "no reading from": (sensors.is_missing, np.isnan(levels.values[asked]) & ~is_incomplete[:, None]),
-        "stuck": (sensors.is_stuck, sensors.is_like_the_last(peers, places)),
+        "stuck": (sensors.is_stuck, sensors.may_be_stuck(peers, places)),
     }
     for lapse, (check, is_possible) in lapses.items():
         suspects = peers.select(columns := np.flatnonzero(is_possible.any(axis=0)))

@@ -52,13 +52,13 @@ def is_stuck(levels: SensorLevels) -> Mask:
     return stuck
 
 
-def is_like_the_last(levels: SensorLevels, rows: Ints) -> Mask:
-    """The readings of `rows` that may be stuck, going by the run before. Few are."""
-    before = np.arange(len(levels.values))
+def may_be_stuck(levels: SensorLevels, rows: Ints) -> Mask:
+    """The readings of `rows` that equal the last, and the one at which a streak would have begun. Few do."""
+    before, values = np.tile(np.arange(len(levels.values)), (2, 1)), levels.values[rows]
     for peers in levels.regimes:
-        before[peers[1:]] = peers[:-1]
-    values = levels.values[rows]
-    return np.asarray(~np.isnan(values) & ~(np.abs(difference(values, levels.values[before[rows]])) > 0))
+        before[0, peers[1:]], before[1, peers[_STUCK:]] = peers[:-1], peers[:-_STUCK]
+    has_changed = np.abs(difference(values, levels.values[before[:, rows]])) > 0
+    return np.asarray(~np.isnan(values) & ~has_changed.any(axis=0))
 
 
 def has_moved(levels: SensorLevels) -> Mask:
