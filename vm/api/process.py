@@ -11,6 +11,7 @@ from typing import Any
 
 from vm.config import Config
 from vm.errors import VmError
+from vm.runtime import reuse_freed_memory
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def running(configs: Sequence[Config], **options: Any) -> Iterator[str]:
 
 
 def _serve(configs: Sequence[Config], options: dict[str, Any], reply: "Connection[Any, Any]") -> None:
+    reuse_freed_memory()
     from vm.api.server import serve
 
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -1,18 +1,14 @@
 """The `vm` command: it parses, calls and prints. Each command imports what it needs, so help is instant."""
 
-import ctypes
 import gc
 import logging
-import os
-import sys
 
 import typer
 
 from vm.cli import api, evaluating, jobs, keeping, onboarding, planning, reading, reporting, reviewing, status
 from vm.cli.terminal import errors
 from vm.errors import VmError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+from vm.runtime import reuse_freed_memory
 
 app = typer.Typer(
     help="Virtual metrology: estimate every wafer's measurement from tool sensors.",
@@ -31,17 +27,9 @@ for command in (
     app.command()(command)
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc hands each large array back to the system, and a job then waits for fresh pages."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that Arrow and NumPy share it
-
-
 def main() -> None:
     gc.set_threshold(100_000)  # the libraries create many objects on import, and none of them is garbage
-    _keep_freed_memory()
+    reuse_freed_memory()
     logging.getLogger("vm").addHandler(logging.lastResort or logging.NullHandler())
     try:
         app()

@@ -15,7 +15,7 @@ import typer
 from vm.cli import api
 from vm.cli.terminal import ConfigPath, console, duration, progress
 from vm.errors import ConfigError, VmError
-from vm.imports import import_quickly
+from vm.runtime import import_quickly
 
 if TYPE_CHECKING:
     from vm.config import Config

@@ -10,7 +10,7 @@ import typer
 
 from vm.cli.terminal import ConfigPath, console, print_table, progress
 from vm.errors import VmError
-from vm.imports import import_quickly
+from vm.runtime import import_quickly
 
 if TYPE_CHECKING:
     import pandas as pd

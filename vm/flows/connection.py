@@ -15,7 +15,7 @@ from vm.errors import VmError
 from vm.flows import LEARNERS, companion, journal
 from vm.flows.reporting import reporting_to, send_what_is_queued
 from vm.flows.server import PRIVATE, STANDING, TEMPORARY
-from vm.imports import import_quickly
+from vm.runtime import import_quickly
 
 # Prefect imports these when the first flow is called.
 _ENGINES = ("prefect.flow_engine", "prefect.task_engine", "prefect.utilities.visualization")

@@ -22,8 +22,8 @@ import pandas as pd
 from vm.config import Config
 from vm.history.known import History, Known
 from vm.history.window import bare_window, latest_window, newest_span
-from vm.imports import import_quickly
 from vm.ingest.metrology.maps import SiteReadings
+from vm.runtime import import_quickly, reuse_freed_memory
 from vm.store import Store
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def looking_ahead(cutoffs: pd.DatetimeIndex) -> Iterator[Lookahead | None]:
     if len(cutoffs) < FEWEST_CUTOFFS or loky.cpu_count() < 2:
         yield None
         return
-    pool = loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+    pool = loky.ProcessPoolExecutor(1, initializer=_set_up, initargs=(os.getpid(),))
     try:
         yield Lookahead(pool, cutoffs)
     finally:
@@ -111,10 +111,13 @@ def _inputs(config: Config) -> tuple[History, SiteReadings]:
     return _opened[0]
 
 
-def _end_with(parent: int) -> None:
+def _set_up(parent: int) -> None:
+    """The process ends with its parent, however that ends."""
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(0)
 
+    reuse_freed_memory()
     threading.Thread(target=watch, daemon=True).start()
