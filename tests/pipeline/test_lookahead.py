@@ -5,7 +5,6 @@ import sys
 from concurrent.futures import wait
 from dataclasses import replace
 
-import loky
 import pandas as pd
 import psutil
 import pytest
@@ -13,12 +12,13 @@ import pytest
 from vm.config import load_config
 from vm.estimate.fitting import Fitted
 from vm.pipeline import export, jobs, lookahead
+from vm.processes import cores
 from vm.schemas.results import CHANGES, MODELS
 from vm.simulate import simulate
 from vm.store import Store
 
 pytestmark = [
-    pytest.mark.skipif(loky.cpu_count() < 2, reason="needs two cores"),
+    pytest.mark.skipif(cores() < 2, reason="needs two cores"),
     pytest.mark.xdist_group("lookahead"),
 ]
 

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 
+from vm import processes
 from vm.config import load_config
 from vm.errors import VmError
 from vm.pipeline import jobs
@@ -68,6 +69,23 @@ def test_the_overview_sorts_and_leads_to_any_wafer_in_two_clicks(paths, command,
     page.get_by_role("link", name="All steps").click()
     page.wait_for_selector(".overview")
     assert [fault for fault in page.faults if not fault.startswith(tmp_path.as_uri())] == []
+
+
+def test_several_processes_give_what_one_does(paths, command, tmp_path, monkeypatch):
+    def results(name):
+        rows = write_overview(paths, tmp_path / f"{name}.html")
+        pages = sorted(page.name for page in (tmp_path / f"{name}-steps").iterdir())
+        return (
+            [(row.step, row.at_risk, row.error) for row in rows],
+            pages,
+            command("status", *paths, "--json"),
+        )
+
+    alone = results("alone")
+    monkeypatch.setattr(processes, "FEWEST_ITEMS", 1)
+    monkeypatch.setattr(processes, "cores", lambda: 2)
+    monkeypatch.setattr("vm.report.overview.read_status", None)  # so that only another process can do it
+    assert results("spread") == alone
 
 
 def test_the_overview_is_not_written_into_any_steps_store(paths):

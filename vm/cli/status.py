@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -24,39 +25,24 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures and alerts as JSON.")] = False,
 ) -> None:
     """Show freshness, the error to expect, alerts and wafers to measure; of several steps, an overview."""
-    import json
-
     import pandas as pd
 
     from vm.config import load_config
-    from vm.errors import VmError
     from vm.report import overview
     from vm.results.estimates import open_store
     from vm.results.status import read_status
 
-    now, rows, figures = pd.Timestamp.now("UTC"), [], []
-    for path in configs:
-        name = str(path)
-        try:
-            config = load_config(path)
-            name = config.name
-            found = read_status(config, open_store(config), now)
-        except (VmError, OSError) as error:
-            if len(configs) == 1:
-                raise
-            rows.append(overview.broken_row(name, error))
-            figures.append(
-                {"name": name, "targets": {}, "alerts": [{"kind": "broken", "message": str(error)}]}
-            )
-        else:
-            rows += overview.rows_of(config, found, now)
-            figures.append(found.as_dict())
-    if as_json:
-        typer.echo(json.dumps(figures if len(configs) > 1 else figures[0], indent=2, allow_nan=False))
-    elif len(configs) > 1:
-        _print_overview(overview.worst_first(rows))
-    else:
-        _print_status(found)
+    now = pd.Timestamp.now("UTC")
+    if len(configs) > 1:
+        rows, figures = overview.read_steps(configs, now)
+        return _print_json(figures) if as_json else _print_overview(rows)
+    config = load_config(configs[0])
+    found = read_status(config, open_store(config), now)
+    return _print_json(found.as_dict()) if as_json else _print_status(found)
+
+
+def _print_json(figures: object) -> None:
+    typer.echo(json.dumps(figures, indent=2, allow_nan=False))
 
 
 def _print_overview(rows: list[Row]) -> None:

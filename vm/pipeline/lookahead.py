@@ -6,11 +6,8 @@ fit itself. So the results are the same with it and without.
 
 from __future__ import annotations
 
-import os
-import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -23,19 +20,18 @@ from vm.config import Config
 from vm.history.known import History, Known
 from vm.history.window import bare_window, latest_window, newest_span
 from vm.ingest.metrology.maps import SiteReadings
-from vm.runtime import import_quickly, reuse_freed_memory
+from vm.processes import cores, process_pool
+from vm.runtime import import_quickly
 from vm.store import Store
 
 if TYPE_CHECKING:
-    from loky import ProcessPoolExecutor
-
     from vm.estimate.target import Refit, Task
 
 FEWEST_CUTOFFS = 60  # a shorter backfill would be over before the process was of use
 
 
 class Lookahead:
-    def __init__(self, pool: ProcessPoolExecutor, cutoffs: pd.DatetimeIndex) -> None:
+    def __init__(self, pool: Executor, cutoffs: pd.DatetimeIndex) -> None:
         self._pool, self._cutoffs = pool, cutoffs
         self._started = pool.submit(import_quickly, "vm.estimate.target")
         self._next: dict[str, tuple[str, Future[Refit | None]]] = {}  # by target: after which model, and what
@@ -56,17 +52,12 @@ class Lookahead:
 
 @contextmanager
 def looking_ahead(cutoffs: pd.DatetimeIndex) -> Iterator[Lookahead | None]:
-    """None where it would not pay. Unlike Python's own pools, loky's does not run a user's script again."""
-    import loky
-
-    if len(cutoffs) < FEWEST_CUTOFFS or loky.cpu_count() < 2:
+    """None where it would not pay."""
+    if len(cutoffs) < FEWEST_CUTOFFS or cores() < 2:
         yield None
-        return
-    pool = loky.ProcessPoolExecutor(1, initializer=_set_up, initargs=(os.getpid(),))
-    try:
-        yield Lookahead(pool, cutoffs)
-    finally:
-        pool.shutdown(kill_workers=True)
+    else:
+        with process_pool(1) as pool:
+            yield Lookahead(pool, cutoffs)
 
 
 def _unless_failed(refit: Future[Refit | None]) -> Refit | None:
@@ -109,15 +100,3 @@ def _inputs(config: Config) -> tuple[History, SiteReadings]:
         store = Store(config.store)
         _opened.append((History(config, store), SiteReadings(config, store)))
     return _opened[0]
-
-
-def _set_up(parent: int) -> None:
-    """The process ends with its parent, however that ends."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(0)
-
-    reuse_freed_memory()
-    threading.Thread(target=watch, daemon=True).start()

@@ -1,17 +1,25 @@
 """Many process steps at a glance, a row for each step and target, worst first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from math import isnan, nan
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from vm.config import Config
+from vm.config import Config, load_config
+from vm.errors import VmError
+from vm.processes import in_processes
 from vm.report.attention import spec_risks
 from vm.results.alerts import Alert
+from vm.results.estimates import open_store
 from vm.results.fitness import Fitness
-from vm.results.status import Status
+from vm.results.status import Status, read_status
 
-__all__ = ["Row", "broken_row", "rows_of", "worst_first"]
+__all__ = ["Row", "broken_row", "read_steps", "rows_of", "worst_first"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,23 @@ class Row:
             if hours < 48
             else f"{hours / 24:,.0f} d"
         )
+
+
+def read_steps(paths: Sequence[Path], now: pd.Timestamp) -> tuple[list[Row], list[dict[str, Any]]]:
+    """The rows, and each step's figures as `vm status --json` prints them."""
+    rows, figures = zip(*in_processes(partial(_read_step, now=now), paths), strict=True)
+    return worst_first(list(chain(*rows))), list(figures)
+
+
+def _read_step(path: Path, now: pd.Timestamp) -> tuple[list[Row], dict[str, Any]]:
+    name = str(path)
+    try:
+        name = (config := load_config(path)).name
+        status = read_status(config, open_store(config), now)
+    except (VmError, OSError) as error:
+        alert = {"kind": "broken", "message": str(error)}
+        return [broken_row(name, error)], {"name": name, "targets": {}, "alerts": [alert]}
+    return rows_of(config, status, now), status.as_dict()
 
 
 def rows_of(config: Config, status: Status, now: pd.Timestamp, link: str = "") -> list[Row]:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
@@ -10,6 +12,7 @@ import pandas as pd
 from vm.config import Config, load_config
 from vm.errors import VmError
 from vm.pipeline.destinations import Place, check_destination, write_file
+from vm.processes import in_processes
 from vm.report.contents import Contents, read_contents
 from vm.report.markup import packed, plotly, render_page, script_of
 from vm.report.overview import Row, broken_row, rows_of, worst_first
@@ -39,20 +42,13 @@ def write_overview(
         check_destination(f"{folder}/{_LIBRARY}", config)
 
     write_file(plotly().encode(), f"{folder}/{_LIBRARY}", configs[0])
-    index = []
-    for done, (config, name) in enumerate(zip(configs, _file_names(configs), strict=True)):
+    index, steps = [], list(zip(configs, _file_names(configs), strict=True))
+    write = partial(_write_page, folder=folder, overview=Path(str(place)).name, now=now)
+    for done, (found, entries) in enumerate(in_processes(write, steps), 1):
+        rows += found
+        index += entries
         if progress:
-            progress("Writing pages", done, len(configs))
-        try:
-            contents = read_contents(config, now)
-        except (VmError, OSError) as error:
-            rows.append(broken_row(config.name, error))
-            continue
-        page = render(contents, library=_LIBRARY, overview=f"../{quote(Path(str(place)).name)}")
-        write_file(page.encode(), f"{folder}/{name}", config)
-        link = quote(f"{Path(folder).name}/{name}")
-        rows += rows_of(config, contents.status, now, link)
-        index.append({"step": config.name, "link": link} | _wafers_and_lots(contents))
+            progress("Writing pages", done, len(steps))
     rows = worst_first(rows)
     scripts = [script_of("common.js", "overview.js")]
     page = render_page(
@@ -60,6 +56,22 @@ def write_overview(
     )
     write_file(page.encode(), place, configs[0])
     return rows
+
+
+def _write_page(
+    step: tuple[Config, str], *, folder: str, overview: str, now: pd.Timestamp
+) -> tuple[list[Row], list[dict[str, Any]]]:
+    """The step's rows of the overview, and its entry for the search unless it is broken."""
+    config, name = step
+    try:
+        contents = read_contents(config, now)
+    except (VmError, OSError) as error:
+        return [broken_row(config.name, error)], []
+    page = render(contents, library=_LIBRARY, overview=f"../{quote(overview)}")
+    write_file(page.encode(), f"{folder}/{name}", config)
+    link = quote(f"{Path(folder).name}/{name}")
+    entry = {"step": config.name, "link": link, **_wafers_and_lots(contents)}
+    return rows_of(config, contents.status, now, link), [entry]
 
 
 def _file_names(configs: list[Config]) -> list[str]:
