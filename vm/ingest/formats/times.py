@@ -155,7 +155,7 @@ class _Clock:
             instants = self.local(common.str.strptime(LOCAL, "%Y-%m-%d %H:%M:%S%.f", strict=False))
             instants = instants.set(~cells.str.contains(_ISO).fill_null(False), None)
             if instants.has_nulls():
-                for pattern in _COMPACT if cells.str.contains(r"^(19|20)\d{6}").any() else ():
+                for pattern in _COMPACT:
                     cells = cells.str.replace(pattern, "$1 $2:$3:$4.${5}0$6")
                 numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
                 whole = cells.str.replace(r"^(\d{8})[T_ -](\d{4,9})$", "$1$2").cast(pl.Int64, strict=False)
