@@ -4,11 +4,12 @@ Unlike those of Python's own pools, loky's do not run a user's script again.
 """
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import loky
@@ -30,11 +31,13 @@ def cores() -> int:
 @contextmanager
 def process_pool(count: int) -> Iterator[Executor]:
     """Work that is under way is given up on leaving, and when this process is killed."""
-    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(os.getpid(),))
-    try:
+    with ExitStack() as stack:
+        if "PYTHONSAFEPATH" not in os.environ:  # so that nothing is imported from the working folder
+            os.environ["PYTHONSAFEPATH"] = "1"
+            stack.callback(os.environ.pop, "PYTHONSAFEPATH", None)
+        pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(os.getpid(),))
+        stack.callback(pool.shutdown, kill_workers=True)
         yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 def in_processes(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
@@ -53,5 +56,6 @@ def _set_up(parent: int) -> None:
             time.sleep(0.5)
         os._exit(0)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     reuse_freed_memory()
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -87,10 +87,14 @@ jobs.backfill(load_config(sys.argv[1]))
 """
 
 
-def test_it_does_not_run_a_script_again_and_ends_with_a_killed_backfill(tmp_path):
+def test_it_runs_no_script_of_the_users_and_ends_with_a_killed_backfill(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     config = simulate(wafers=100).write(tmp_path, layout="summary")
-    with subprocess.Popen([sys.executable, script, config], stdout=subprocess.PIPE, text=True) as job:
+    (folder := tmp_path / "working").mkdir()
+    (folder / "signal.py").write_text("print('imported from the working folder', flush=True)")
+    with subprocess.Popen(
+        [sys.executable, script, config], stdout=subprocess.PIPE, text=True, cwd=folder
+    ) as job:
         assert [job.stdout.readline(), job.stdout.readline()] == ["top\n", "started\n"]
         assert psutil.Process(job.pid).children()
         job.kill()

@@ -161,6 +161,16 @@ def test_committing_seldom_changes_no_estimate(replayed, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(export.estimates(config), export.estimates(replayed), check_exact=True)
 
 
+def test_committing_seldom_changes_no_estimate_where_the_window_moves(set_up, tmp_path, monkeypatch):
+    fab, found = simulate(wafers=330, share=0.12, tools=1, recipes=1, seed=4), []
+    for seconds in (0, 1e9):
+        monkeypatch.setattr(jobs, "COMMIT_EVERY_S", seconds)
+        config = set_up(fab, tmp_path / str(seconds), extra_config="[model]\nwindow = 200")
+        jobs.backfill(config, every=EVERY)
+        found.append(pd.concat([first(config), export.estimates(config)]))
+    pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
 def test_a_disk_that_fills_at_any_write_loses_nothing(replayed, tmp_path, monkeypatch):
     config, sync = load_config(FAB.write(tmp_path)), os.fsync
     # Each attempt gets one write further than the last, until one is left to finish.

@@ -39,6 +39,7 @@ def main(port: str, kind: str, journal_path: str) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn stops on it, and then raises it again
     gc.disable()  # start-up makes a million objects and little garbage
+    # `asyncio.run` would wind up the tasks that are left, and the process is about to end anyway.
     asyncio.new_event_loop().run_until_complete(_serve(listener, kind, Path(journal_path)))
 
 
