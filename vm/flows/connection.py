@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.settings import Settings
+from prefect.settings import Settings, get_current_settings
 
 from vm.errors import VmError
 from vm.flows import LEARNERS, companion, journal
@@ -19,6 +19,7 @@ from vm.runtime import import_quickly
 
 # Prefect imports these when the first flow is called.
 _ENGINES = ("prefect.flow_engine", "prefect.task_engine", "prefect.utilities.visualization")
+_ENVIRONMENT = dict(os.environ)
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +37,10 @@ def connected(
     A command is a process that runs nothing but vm's flows, which allows for a quicker start,
     unless they read blocks. If they `will_learn`, those libraries are loaded while the server starts.
     """
+    # Prefect read its settings as a command imported this module, and reading them takes long.
+    settings = get_current_settings() if is_command and os.environ == _ENVIRONMENT else Settings()
     # A proxy would capture loopback too.
     os.environ["no_proxy"] = f"{os.getenv('no_proxy') or os.getenv('NO_PROXY', 'localhost')},127.0.0.1"
-    settings = Settings()
     journal_path = journal.new_path(settings.home, settings.api.url)
     kind = STANDING if ui_port is not None else PRIVATE if is_command and not reads_blocks else TEMPORARY
     with (

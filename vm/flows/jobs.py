@@ -53,7 +53,7 @@ def run(config: str, as_of: _OptionalTime = "") -> Outcome:
         return run_part("Estimate new runs", partial(jobs.estimate, *arguments, as_of=as_of or None, **hooks))
 
     with secrets_of(step):
-        return _publish(step, _update_store(step, name, estimate))
+        return _publish(step, *_update_store(step, name, estimate))
 
 
 @flow(name="vm-backfill", flow_run_name="{config}", persist_result=False)
@@ -72,7 +72,7 @@ def backfill(config: str, start: _OptionalTime = "", end: _OptionalTime = "", ev
     since, until = period(start or None, end or None, step)
     replay = partial(jobs.replay, start=since, end=until, every=span(every, "every"))
     with secrets_of(step):
-        return _publish(step, _update_store(step, name, replay))
+        return _publish(step, *_update_store(step, name, replay))
 
 
 @flow(name="vm-run-many", flow_run_name="several steps", persist_result=False)
@@ -115,7 +115,9 @@ def _run_on(dask: Dask, steps: dict[str, Config], as_of: str | None) -> dict[str
 
     def collect(step: Config, pending: Future[Outcome]) -> object:
         state = run_part(
-            f"Run {step.name} on Dask", lambda: _publish(step, pending.result()), return_state=True
+            f"Run {step.name} on Dask",
+            lambda: _publish(step, pending.result(), Store(step.store)),
+            return_state=True,
         )
         return state.result(raise_on_failure=False)
 
@@ -128,29 +130,29 @@ def _run_on(dask: Dask, steps: dict[str, Config], as_of: str | None) -> dict[str
         return dict.fromkeys(steps, error)
 
 
-def _update_store(config: Config, name: str, work: Callable[..., Outcome]) -> Outcome:
+def _update_store(config: Config, name: str, work: Callable[..., Outcome]) -> tuple[Outcome, Store]:
     """The stages are retried together, since a failed one leaves half its changes staged on the store."""
     with cluster(config.dask) as workers, shown_progress(name) as progress:
         hooks: dict[str, Any] = {"progress": progress, "map_work": workers and workers.map}
 
-        def stages(store: Store) -> Outcome:
+        def stages(store: Store) -> tuple[Outcome, Store]:
             intake = run_part("Read new files", partial(jobs.ingest, config, store, **hooks))
-            return work(config, store, intake, run_part=run_part, **hooks)
+            return work(config, store, intake, run_part=run_part, **hooks), store
 
         return retrying(partial(update, config, stages))
 
 
-def _publish(config: Config, outcome: Outcome) -> Outcome:
+def _publish(config: Config, outcome: Outcome, store: Store) -> Outcome:
     events.emit_changes(config, outcome)  # at once, since no later run would
     for line in filter(None, [summary.set_aside(outcome), sentences.account(outcome), *outcome.notes]):
         get_run_logger().info("%s", line)
-    announce = partial(_announce, config, outcome)
+    announce = partial(_announce, config, outcome, store)
     retrying(lambda: run_part(f"Publish the results of {config.name}", announce))
     return outcome
 
 
-def _announce(config: Config, outcome: Outcome) -> None:
-    store, is_live = Store(config.store), outcome.series == LIVE
+def _announce(config: Config, outcome: Outcome, store: Store) -> None:
+    store, is_live = store.reopened(), outcome.series == LIVE
     cutoff = outcome.cutoff or pd.Timestamp.now("UTC")
     status = read_status(config, store, cutoff, {outcome.series: outcome.comparisons})
     if is_live:

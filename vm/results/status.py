@@ -1,7 +1,8 @@
 """How a process step stands: what `vm status` prints, and the flows raise events for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from math import isnan
 from typing import Any
 
@@ -37,7 +38,7 @@ class Status:
     comparisons: list[Comparison]
     fitness: dict[str, Fitness]  # by target
     routine: dict[str, Evidence]  # by target: the live estimates of the routine picks that were measured
-    capability: pd.DataFrame  # Cp and Cpk of each target and regime, over the newest window
+    _capability: Callable[[], pd.DataFrame]
     alerts: list[Alert]
     picks: pd.DataFrame
 
@@ -50,6 +51,11 @@ class Status:
             )
             lines.append(f"  {comparison.target}: {error}{comparison.verdict}")
         return "\n".join([*lines, f"  alerts: {', '.join(alert.kind for alert in self.alerts) or 'none'}>"])
+
+    @cached_property
+    def capability(self) -> pd.DataFrame:
+        """Cp and Cpk of each target and regime, over the newest window."""
+        return self._capability()
 
     @property
     def conditions(self) -> list[Alert]:
@@ -114,7 +120,7 @@ def read_status(
         comparisons=compared,
         fitness={comparison.target: Fitness.of(comparison, config) for comparison in compared},
         routine=_routine_evidence(store, series, compared),
-        capability=capability(config, latest),
+        _capability=partial(capability, config, latest),
         alerts=[
             *alerts.stale_feed(config, newest, now),
             *alerts.measurements_stopped(window, ever_measured),

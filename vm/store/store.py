@@ -44,6 +44,12 @@ class Store:
         self.head, self._on_disk = read_head(self.folder, root) if root else (Manifest(), None)
         self.state: dict[str, Any] = copy.deepcopy(self.head.state)
 
+    def reopened(self) -> "Store":
+        """A reader's view of the newest commit, which need not load again the files that this one has."""
+        store = Store(self.root)
+        store._load_columns, store._views = self._load_columns, self._views
+        return store
+
     def read(
         self,
         table: Table,
