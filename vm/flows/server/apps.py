@@ -8,14 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from fastapi import FastAPI, Request
-from starlette.routing import Mount, Router
-from starlette.types import ASGIApp
+from starlette.routing import Mount
 
 _WHOLE = "prefect.server.api.server"
 
 
 @asynccontextmanager
-async def full(*, has_ui: bool) -> AsyncIterator[ASGIApp]:
+async def full(*, has_ui: bool) -> AsyncIterator[FastAPI]:
     """The one with the UI also has the scheduler."""
     from prefect.server.api.collections import KNOWN_VIEWS
     from prefect.server.api.server import create_app
@@ -27,7 +26,7 @@ async def full(*, has_ui: bool) -> AsyncIterator[ASGIApp]:
 
 
 @asynccontextmanager
-async def recorder() -> AsyncIterator[ASGIApp]:
+async def recorder() -> AsyncIterator[FastAPI]:
     """Seven of Prefect's thirty routers, and the services that write down tasks and events."""
     sys.modules[_WHOLE] = whole = _Deferred(_WHOLE)
     from prefect.server.api import admin, artifacts, events, flow_runs, flows, logs, task_runs
@@ -38,11 +37,12 @@ async def recorder() -> AsyncIterator[ASGIApp]:
         """Above all, it has the client try again while another server holds the database."""
         return await whole.custom_internal_exception_handler(request, error)
 
-    api = FastAPI(openapi_url=None, exception_handlers={Exception: answer_error})
-    for module in (admin, flows, flow_runs, events, artifacts, logs, task_runs):
-        api.routes.extend(module.router.routes)  # `include_router` would build each of them again
+    app = FastAPI(openapi_url=None, exception_handlers={Exception: answer_error})
+    modules = admin, flows, flow_runs, events, artifacts, logs, task_runs
+    # `include_router` would build each route again.
+    app.routes.append(Mount("/api", routes=[route for module in modules for route in module.router.routes]))
     async with EventPersister.running(), TaskRunRecorder.running():
-        yield Router([Mount("/api", api)])
+        yield app
 
 
 class _Deferred(ModuleType):
