@@ -115,9 +115,7 @@ def _run_on(dask: Dask, steps: dict[str, Config], as_of: str | None) -> dict[str
 
     def collect(step: Config, pending: Future[Outcome]) -> object:
         state = run_part(
-            f"Run {step.name} on Dask",
-            lambda: _publish(step, pending.result(), Store(step.store)),
-            return_state=True,
+            f"Run {step.name} on Dask", lambda: _publish(step, pending.result()), return_state=True
         )
         return state.result(raise_on_failure=False)
 
@@ -142,7 +140,8 @@ def _update_store(config: Config, name: str, work: Callable[..., Outcome]) -> tu
         return retrying(partial(update, config, stages))
 
 
-def _publish(config: Config, outcome: Outcome, store: Store) -> Outcome:
+def _publish(config: Config, outcome: Outcome, store: Store | None = None) -> Outcome:
+    """`store` is the one that the job worked on, if it ran in this process."""
     events.emit_changes(config, outcome)  # at once, since no later run would
     for line in filter(None, [summary.set_aside(outcome), sentences.account(outcome), *outcome.notes]):
         get_run_logger().info("%s", line)
@@ -151,8 +150,8 @@ def _publish(config: Config, outcome: Outcome, store: Store) -> Outcome:
     return outcome
 
 
-def _announce(config: Config, outcome: Outcome, store: Store) -> None:
-    store, is_live = store.reopened(), outcome.series == LIVE
+def _announce(config: Config, outcome: Outcome, store: Store | None) -> None:
+    store, is_live = store.reopened() if store else Store(config.store), outcome.series == LIVE
     cutoff = outcome.cutoff or pd.Timestamp.now("UTC")
     status = read_status(config, store, cutoff, {outcome.series: outcome.comparisons})
     if is_live:

@@ -43,7 +43,7 @@ def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Whether each run is the first of its lot on its tool, which it finds cold or set up for another."""
     started, tool = _ticks(runs["started_at"]), _codes(runs["tool"])
     follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
-    for rows in (np.flatnonzero(tool == code) for code in range(tool.max(initial=-1) + 1)):
+    for rows in rows_by_tool(runs).values():
         if (gaps := np.diff(started[rows])).any():
             is_pause = gaps > _PAUSE * np.median(gaps[gaps > 0])
             # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
