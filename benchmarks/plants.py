@@ -1,6 +1,6 @@
 """The league's 22 public plants: each as a table of runs in process order, and as a fab's files.
 
-docs/figures.md says where each comes from, and how the folder is laid out.
+docs/reference/figures.md says where each comes from, and how the folder is laid out.
 """
 
 from dataclasses import dataclass

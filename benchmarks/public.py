@@ -1,6 +1,6 @@
 """The public data sets, taken in with all their measurements so that most can then be hidden.
 
-docs/figures.md says where each comes from, and how the folder is laid out.
+docs/reference/figures.md says where each comes from, and how the folder is laid out.
 """
 
 import copy

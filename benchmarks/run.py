@@ -25,7 +25,7 @@ def main(data: list[str]) -> None:
         script = Path(__file__).with_name(f"{name}.py")
         subprocess.run([sys.executable, script, *(data if name in (*PUBLIC, "traces") else ())], check=True)
     if not data:
-        print(f"\nLeft out for want of the public data: {', '.join(PUBLIC)}. See docs/figures.md.")
+        print(f"\nLeft out for want of the public data: {', '.join(PUBLIC)}. See docs/reference/figures.md.")
 
 
 if __name__ == "__main__":

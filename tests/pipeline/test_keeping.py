@@ -77,7 +77,7 @@ def test_the_docs_recipes_read_the_committed_rows_whatever_a_killed_job_left(ste
     monkeypatch.chdir(step.path.parent)
     stray = next(Path("store/objects/series/live/estimates").iterdir())
     shutil.copy(stray, stray.with_name("00000003-0123abcd-2025-01-06.parquet"))
-    manual = (Path(__file__).parents[2] / "docs/store.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/store.md").read_text(encoding="utf-8")
     (python,), (sql,) = (re.findall(rf"```{kind}\n(.*?)```", manual, re.DOTALL) for kind in ("python", "sql"))
     exec(python, names := {})
     for rows in (names["estimates"], duckdb.sql(sql).df()):
