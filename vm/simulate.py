@@ -1,4 +1,4 @@
-"""A seeded polishing line, for the demo and the tests.
+"""A seeded polishing line, for the tests and the benchmarks.
 
 It behaves as real polishing data do: wafers come in bursts, neighbours in time are alike, wear
 matters more than any one sensor, sensors are noisy and redundant, and part of the drift shows in none.

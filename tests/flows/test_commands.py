@@ -103,14 +103,17 @@ def test_a_bad_config_does_not_stop_the_other_steps(server, step, command):
 
 
 def test_the_demo_can_be_repeated(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(vm.demo, "write_demo", partial(vm.demo.write_demo, wafers=250))
+    monkeypatch.setattr(vm.demo, "write_demo", partial(vm.demo.write_demo, lots=10))
     (tmp_path / ".vm-demo").touch()
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "store").mkdir()
     (tmp_path / "store" / "manifest.json").write_text("left by an earlier demo")
+    (tmp_path / "sensors").mkdir()
+    (tmp_path / "sensors" / "old.parquet").write_text("left by an earlier demo")
     output = vm_command("demo", tmp_path)
     assert "Simulated" in output
     assert "250 runs read = 250 estimated" in output
+    assert not (tmp_path / "sensors" / "old.parquet").exists()
     assert "against the baseline's" in output or "the same as the baseline's" in output
     assert (tmp_path / "report.html").stat().st_size
     assert (tmp_path / "notes.txt").read_text() == "mine"

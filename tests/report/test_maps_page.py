@@ -9,19 +9,21 @@ from vm.report.contents import read_contents
 from vm.report.page import render
 
 
-def test_the_demos_page_draws_the_exported_maps_and_each_recipes_limits(tmp_path, open_page):
-    path, fab = write_demo(tmp_path, wafers=240)
+def test_the_demos_page_draws_the_exported_maps_and_each_products_limits(tmp_path, open_page):
+    path, wafers = write_demo(tmp_path, lots=10)
     step = Step(path)
     step.run()
     page = open_page(render(read_contents(step.config, pd.Timestamp.now("UTC"))))
     assert page.locator(".newest-maps figcaption").all_inner_texts() == ["Estimated", "Measured", "Estimated"]
-    assert page.locator(".capability tbody tr").count() == len(fab.summary.groupby(["tool", "recipe"]))
+    assert page.locator(".capability tbody tr").count() == len(wafers.groupby(["chamber", "product"]))
 
-    drawn = page.evaluate("all('[data-chart=trend]').flatMap(c => c.data.find(t => t.name == 'limits').y)")
+    drawn = page.evaluate(
+        "all('[data-chart=trend]').flatMap(c => c.data).filter(t => t.name == 'limits').flatMap(t => t.y)"
+    )
     rules = step.config.specs["thickness_nm"].by
     assert set(drawn) - {None} == {limit for rule in rules for limit in rule.pair()}
 
-    wafer = fab.metrology["wafer"].iloc[-1]
+    wafer = step.estimates().dropna(subset="measured")["wafer"].iloc[-1]
     page.fill("#find", wafer)
     titles = page.locator("#found svg title").all_text_contents()
     shown = [[float(number) for number in re.findall(r"-?[\d.]+", title)] for title in titles]

@@ -28,6 +28,7 @@ ConfigPaths = Annotated[
 _DEMO_MARK = ".vm-demo"
 _AFTER_DEMO = {
     "status {}": "alerts, and the wafers to measure next",
+    "causes {}": "the chamber that drifts, and its sensor",
     "export {} estimates.csv": "every wafer's estimate",
     "export {} sites.csv --sites": "every site's estimate",
     "backfill {}": "replay history, to see the live error",
@@ -40,16 +41,16 @@ _AFTER_DEMO = {
 def demo(
     folder: Annotated[Path, typer.Argument(help="Where the simulated fab goes.")] = Path("vm-demo"),
 ) -> None:
-    """Simulate a fab, run the main job on it, and print the comparison."""
+    """Simulate a polishing line, estimate its wafers, and write its report."""
     from vm.config import load_config
     from vm.demo import write_demo
 
     _claim_for_demo(folder)
-    config, fab = write_demo(folder)
+    config, wafers = write_demo(folder)
     out = console()
     out.print(
-        f"Simulated a polishing line in {folder}: {len(fab.summary):,} wafers, "
-        f"{fab.metrology['wafer'].nunique():,} measured at several sites. None of it is real data."
+        f"Simulated a polisher in {folder}: {len(wafers):,} wafers of {wafers['product'].nunique()} products "
+        f"in {wafers['chamber'].nunique()} chambers, up to now. None of it is real data."
     )
     with _flows():
         from vm.flows import jobs
@@ -200,12 +201,15 @@ def _flows() -> Iterator[None]:
 
 def _claim_for_demo(folder: Path) -> None:
     """Take a new or empty folder, or start an earlier demo's afresh."""
+    from vm.demo import WRITTEN
+
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / _DEMO_MARK).exists() and any(folder.iterdir()):
         raise VmError(f"{folder} holds files that are not the demo's. Name a new folder: `vm demo FOLDER`.")
     (folder / _DEMO_MARK).write_text("`vm demo` made this folder, and may overwrite it.\n")
-    if (folder / "store").exists():
-        shutil.rmtree(folder / "store")
+    for name in WRITTEN:
+        if (folder / name).exists():
+            shutil.rmtree(folder / name)
 
 
 def _print_outcome(outcome: Outcome) -> None:
