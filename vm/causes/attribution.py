@@ -27,7 +27,14 @@ def attribute(names: list[str], X: Floats, y: Floats, moves: Floats, size: float
     """Name the sensor that accounts for a move of `size`, along which the features have moved by `moves`.
 
     `X` and `y` are free of the move itself, so a sensor gains nothing by merely changing at the same time.
+    The levels are tried first, since among all statistics one sensor's near copies may crowd out the others.
     """
+    levels = np.flatnonzero([Feature.parse(name).is_level for name in names])
+    by_level = _largest_share([names[column] for column in levels], X[:, levels], y, moves[levels], size)
+    return by_level if by_level.sensor else _largest_share(names, X, y, moves, size)
+
+
+def _largest_share(names: list[str], X: Floats, y: Floats, moves: Floats, size: float) -> Culprit:
     scale = X.std(axis=0)
     usable = np.flatnonzero((scale > 1e-9 * np.abs(moves)) & np.isfinite(moves))
     X = X[:, usable] / scale[usable]

@@ -165,7 +165,9 @@ class _Study:
         y = _without(self._centred, self._wear)
         # A column leads if it goes with the target on some tool, and has moved on that tool.
         scores = [_correlations(X[rows], y[rows]) * _trends(X[rows]) for rows in self._tools.values()]
-        strength = np.max(scores, axis=0)
+        # A sum moves with the duration, which is charted itself, and would hide its sensor's own move.
+        is_sum = [Feature.parse(name).statistic in ("sum", "active_count") for name in self.window.columns]
+        strength = np.where(is_sum, 0, np.max(scores, axis=0))
         ranked = sensors.iloc[np.argsort(-strength)[: np.count_nonzero(strength)]]
         return ranked[~ranked.isin(self.counters)].drop_duplicates()[:_CHARTED_SENSORS]
 
@@ -199,11 +201,16 @@ class _Study:
             progress = (np.arange(len(rows)) >= start).astype(float)
         smallest = _SMALLEST_WITH_SENSOR if column else _SMALLEST_MOVE
         found = self._explained(rows, progress, self._regime[rows], smallest)
-        if not found or (column and found[1].sensor != self._leading.iloc[column - 1]):
+        if not found:
+            return None
+        size, culprit = found
+        # The alarm may come from a sensor that only reacts to the cause, as friction does to less slurry.
+        is_reaction = column and culprit.sensor != self._leading.iloc[column - 1]
+        if is_reaction and not (culprit.sensor and abs(size) >= _SMALLEST_MOVE * self._deviation):
             return None
         is_growing = not move.is_step and move.last == chart.subgroup[-1]
         since = self.wafers["started_at"].iloc[rows[start]]
-        return Finding("shift" if move.is_step else "drift", tool, since, found[0], is_growing, *found[1])
+        return Finding("shift" if move.is_step else "drift", tool, since, size, is_growing, *culprit)
 
     def _mismatches(self, steady: Rows, variances: dict[str, float]) -> Iterator[Finding]:
         """Compare the tools' levels before any move, on the contexts that they share."""
