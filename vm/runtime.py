@@ -13,10 +13,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def tune_process() -> None:
-    """Set up the garbage collector and the memory allocator for large libraries and large arrays."""
+    """Set up the garbage collector, the memory allocator and polars for vm's kind of work."""
     gc.set_threshold(100_000)  # the libraries create many objects on import, and none of them is garbage
     atexit.register(gc.freeze)  # or the interpreter searches them all again as it exits
     _reuse_freed_memory()
+    # Rows are read in batches already, and the streaming engine takes longer to start than a run to check.
+    os.environ.setdefault("POLARS_ENGINE_AFFINITY", "in-memory")
 
 
 def _reuse_freed_memory() -> None:

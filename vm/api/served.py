@@ -60,7 +60,11 @@ class ServedStep:
 
     def as_export(self, post: Post) -> Records:
         """Return a post's answer as rows of the export."""
-        return as_records(export.as_exported(self.config, pd.DataFrame(post.answer))) if post.answer else []
+        if not post.answer:
+            return []
+        cells = {name: [row[name] for row in post.answer] for name in post.answer[0]}
+        columns = export.laid_out(self.config, cells, export.columns_of(self.config))
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def look_up(self, labels: Mapping[str, str], *, first: bool) -> Records:
         """Return the export's rows for the wafers that have some values in their key columns."""

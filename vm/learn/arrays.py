@@ -1,7 +1,7 @@
 """Array types, and tables of row-aligned arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,13 +18,17 @@ class Rows:
     """Each field has a row per wafer: an array, a dict of arrays, or other `Rows`."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, self._names[0]))
 
     def __getitem__(self, rows: Ints | Mask | slice) -> Self:
         return self._map(lambda array: array[rows])
 
     def __add__(self, other: Self) -> Self:
         return self._map(lambda *arrays: np.concatenate(arrays), other)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.__match_args__  # the fields' names, which `dataclasses.fields` would look up each time
 
     def _map(self, function: Callable[..., Any], *others: Self) -> Self:
         def apply(first: Any, *rest: Any) -> Any:
@@ -35,7 +39,7 @@ class Rows:
             return function(first, *rest)
 
         tables = (self, *others)
-        return type(self)(*(apply(*(getattr(t, field.name) for t in tables)) for field in fields(self)))
+        return type(self)(*(apply(*(getattr(t, name) for t in tables)) for name in self._names))
 
 
 def evenly(count: int, most: int) -> Ints:

@@ -140,7 +140,7 @@ def _fit_line(mapping: FeatureMap, inputs: Inputs, y: Floats) -> tuple[Process, 
     pairs = Pairs(inputs, inputs)
     points = process.points(inputs)
     covariance = process.covariance(pairs, process.hyper.context @ pairs.stack(list(kernels)), points, points)
-    return process, inverse_factor(covariance + np.diag(process.noise(inputs, points, factors)))
+    return process, inverse_factor(covariance + np.diag(process.variances(inputs, points, factors).noise))
 
 
 def _around(mapping: FeatureMap, scaled: ScaledWafers, z: Singles) -> Singles:

@@ -1,10 +1,12 @@
 """Tables as users get them: their own key columns back, in Parquet or CSV."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vm.config import Config
 from vm.errors import VmError
@@ -53,11 +55,6 @@ def of_wafers(
     return _with_passes(config, store, rows[is_wanted(rows["key"])])
 
 
-def as_exported(config: Config, rows: pd.DataFrame) -> pd.DataFrame:
-    """Lay out as the export some estimates that already have `pass`, `lot` and `measured`."""
-    return with_user_columns(config, rows, columns_of(config))
-
-
 def _with_passes(config: Config, store: Store, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["target"].isin(config.metrology.all_targets)].reset_index(drop=True)
     identity = ["run_id", "key", "started_at", "lot"]  # an answer that no job has stored yet brings its lot
@@ -65,7 +62,7 @@ def _with_passes(config: Config, store: Store, rows: pd.DataFrame) -> pd.DataFra
     rows["lot"] = rows["run_id"].map(runs.set_index("run_id")["lot"])
     passes = runs.sort_values("started_at").set_index("run_id").groupby("key").cumcount() + 1
     rows = rows.assign(**{"pass": rows["run_id"].map(passes)})
-    return as_exported(config, rows).set_index(rows["run_id"])
+    return with_user_columns(config, rows, columns_of(config)).set_index(rows["run_id"])
 
 
 def columns_of(config: Config) -> list[str]:
@@ -74,23 +71,28 @@ def columns_of(config: Config) -> list[str]:
 
 
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Put the key, pass, tool and context first and the lot last, under their names in the user's files."""
+    """Return some `columns` of the rows, between the labels that `laid_out` gives them."""
+    return pd.DataFrame(laid_out(config, rows, columns), index=rows.index)
+
+
+def laid_out(config: Config, rows: Mapping[str, Any], columns: list[str]) -> dict[str, Any]:
+    """Put the key, pass, tool and context first and the lot last, under their names in the user's files.
+
+    `rows` and the result have a sequence of cells for each column.
+    """
     sensors = config.sensors
     labels = _split(rows["key"], sensors.key) | ({"pass": rows["pass"]} if "pass" in rows else {})
     if sensors.tool:
-        labels.setdefault(sensors.tool, all_shown(rows["tool"]))
+        labels.setdefault(sensors.tool, all_shown(pd.Series(rows["tool"], dtype="str")))
     for name, values in _split(rows["context"], sensors.context).items() if "context" in rows else ():
         labels.setdefault(name, values)
-    has_lot = sensors.lot and sensors.lot not in labels and "lot" in rows
-    lot = {sensors.lot: rows["lot"]} if has_lot else {}
+    lot = {sensors.lot: rows["lot"]} if sensors.lot and sensors.lot not in labels and "lot" in rows else {}
 
-    def renamed(found: dict[Any, pd.Series]) -> pd.DataFrame:
+    def renamed(found: dict[str, Any]) -> dict[str, Any]:
         """A user's column that is called like one of the export's gives way."""
-        return pd.DataFrame(
-            {f"{name}_" if name in columns else name: values for name, values in found.items()}
-        )
+        return {f"{name}_" if name in columns else name: values for name, values in found.items()}
 
-    return pd.concat([renamed(labels), rows[columns], *([renamed(lot)] if lot else [])], axis=1)
+    return renamed(labels) | {name: rows[name] for name in columns} | renamed(lot)
 
 
 def write_table(rows: pd.DataFrame, path: Place, config: Config) -> None:
@@ -112,9 +114,11 @@ def check_table_destination(path: Place, config: Config) -> None:
         raise VmError(f"{place}: the name must end in .parquet or .csv.")
 
 
-def _split(joined: pd.Series, names: tuple[str, ...]) -> dict[str, pd.Series]:
-    parts = joined.str.split(SEPARATOR, expand=True) if len(names) > 1 else joined.to_frame(0)
-    return {name: parts.get(i, pd.Series(index=joined.index)).astype("str") for i, name in enumerate(names)}
+def _split(joined: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """Return the part of each joined label that belongs to each of the `names`, or a blank if it has none."""
+    parts = pc.split_pattern(pa.array(joined, pa.large_string()), SEPARATOR)
+    padded = pc.list_slice(parts, 0, max(len(names), 1), return_fixed_size_list=True)
+    return {name: pd.array(pc.list_element(padded, place), dtype="str") for place, name in enumerate(names)}
 
 
 def _inert(texts: pd.Series) -> pd.Series:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+_NOWHERE = pa.scalar(-1, pa.int32())
+
 
 def is_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.bool_]:
     """Mark the texts that are among the `choices`. `Series.isin` takes ten seconds for a million."""
@@ -17,14 +19,16 @@ def is_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.boo
 def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.intp]:
     """Return each text's first place among the `choices`, or -1."""
     listed = choices if hasattr(choices, "dtype") else list(choices)
-    return np.asarray(pc.index_in(_as_arrow(texts), value_set=_as_arrow(listed)).fill_null(-1), dtype=np.intp)
+    places = pc.index_in(_as_arrow(texts), value_set=_as_arrow(listed))
+    return np.asarray(pc.coalesce(places, _NOWHERE), dtype=np.intp)
 
 
 def factorized(texts: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     """Return each text's place among the distinct ones, and those in sorted order. None may be missing."""
-    cells = _as_arrow(texts)
-    distinct = pc.unique(cells).sort()
-    return np.asarray(pc.index_in(cells, value_set=distinct), dtype=np.intp), distinct.to_pylist()
+    codes, distinct = texts.array.factorize()
+    names = distinct.to_numpy()
+    order = names.argsort()
+    return order.argsort()[codes], names[order].tolist()
 
 
 def _as_arrow(texts: Iterable[str]) -> pa.Array:

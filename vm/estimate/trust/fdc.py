@@ -107,7 +107,7 @@ class FaultDetector:
         states = [
             rows[:1] if rows[0] >= end else rows[rows < start][-max(_WIDTHS) :] for rows in levels.regimes
         ]
-        rows = np.union1d(np.concatenate(states), np.arange(start, end))
+        rows = np.flatnonzero(np.bincount(np.concatenate([*states, np.arange(start, end)])))
         return cls(start, rows, *_learned(levels.values[rows], levels.regime[rows]))
 
     def severity(self, levels: SensorLevels, rows: Ints) -> Floats:

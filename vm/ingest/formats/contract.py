@@ -87,7 +87,7 @@ def breaches(rule: pa.Column, cells: pl.Series, **beside: pl.Series) -> dict[str
     try:
         # pandera's environment variables must not switch the checks off.
         with config_context(True, ValidationDepth.SCHEMA_AND_DATA, use_narwhals_backend=False):
-            pa.DataFrameSchema({_CELLS: rule}).validate(rows, lazy=True)
+            rule.set_name(_CELLS).validate(rows, lazy=True)
     except SchemaErrors as errors:
         failures = errors.schema_errors
         if any(error.reason_code == SchemaErrorReason.WRONG_DATATYPE for error in failures):

@@ -45,7 +45,7 @@ class Stretches:
     def take(self, turns: Integers) -> Self:
         return type(self)(self.order, self.start[turns], self.size[turns], self.version[turns])
 
-    def turns(self, label: NDArray[np.uint32]) -> Integers:
+    def turns(self, label: NDArray[np.integer]) -> Integers:
         """Return the order that sorts each version's stretches by a label."""
         return np.argsort(self.version << 32 | label, kind="stable")
 
@@ -57,8 +57,7 @@ def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
     order = np.lexsort((ticks, keys))
     gaps = np.diff(ticks[order], prepend=0)
     gaps[differs(keys[order])] = np.iinfo(np.int64).max
-    is_relabelled = pl.any_horizontal(pl.col(LABELS).ne_missing(pl.col(LABELS).shift()))
-    labelling = samples.select(is_relabelled.cum_sum()).to_series().to_numpy()
+    labelling = np.any([differs(codes(samples[name])) for name in LABELS], axis=0).cumsum()
     pass_gap = _ticks(config.pass_gap)
     quiet = _ticks(min(config.quiet, config.pass_gap))
 

@@ -229,11 +229,10 @@ class SensorFile:
         heads = heads.with_columns(is_kept=heads["is_kept"] & ~is_header.fill_null(False))
         stretch = is_first.cum_sum() - 1
         rows = heads.cast({pl.String: pl.Categorical})[stretch]
-        for name in self.format.identifiers:
-            for is_blank in contract.breaches(
-                contract.IDENTIFIER, ids.select(text[name]).to_series()
-            ).values():
-                is_lost = is_blank.gather(stretch) & rows["is_kept"]
+        identity = heads["key"] + heads["name"] if config.long else heads["key"]  # blank if any part is
+        if contract.breaches(contract.IDENTIFIER, identity):
+            for name in self.format.identifiers:
+                is_lost = ids.select(text[name].is_null()).to_series().gather(stretch) & rows["is_kept"]
                 lost = sources.filter(is_lost).filter(
                     cells.is_filled(batch.filter(is_lost), self.reader.constants)
                 )

@@ -64,11 +64,11 @@ def merge_runs(kind: Runs, found: chunks.Scan) -> tuple[pd.DataFrame, pd.DataFra
 def read_finished(
     file: File, format: SensorFormat, spelling: Mapping[str, str], diagnostics: Diagnostics, now: pd.Timestamp
 ) -> pd.DataFrame:
-    """Return the runs of one small file as ingest stores those of a post, but without ids."""
+    """Return the runs of one small file as ingest stores those of a post, without its ids and bookkeeping."""
     opened = format.open(file)
     spelling = {fold(name): name for name in opened.sensors} | dict(spelling)
     runs = chunks.summarise_alone(chunks.Job([opened], spelling), diagnostics)
-    return _finished(_usable(diagnostics, runs), now).assign(shown_by="", intake=0)
+    return _finished(_usable(diagnostics, runs), now)
 
 
 def _finished(runs: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
@@ -141,19 +141,20 @@ def _holding_unusable_parts(ledger: Ledger, listing: Listing, found: list[pd.Dat
 
 
 def _usable(diagnostics: Diagnostics, fresh: pd.DataFrame) -> pd.DataFrame:
-    """Quarantine the runs whose last version has a fault, and drop other faulty versions."""
+    """Quarantine the runs whose last version has a fault, and drop other faulty versions. `fault` goes."""
     untimed = diagnostics.untimed_keys
     for key in untimed.keys() - set(fresh["key"].tolist() if untimed else ()):
         diagnostics.set_aside(Entry("run", untimed[key], "none of its rows has a readable time", key))
-    is_faulty = fresh["fault"] != ""
+    faults = fresh.pop("fault")
+    is_faulty = faults.to_numpy() != ""
     if not is_faulty.any():
-        return fresh.drop(columns="fault")
-    verdict = fresh.groupby(["key", "started_at", "sources"])["fault"].transform("last")
-    failed = fresh.loc[verdict != "", [*OUTLINE, "fault"]].drop_duplicates(["key", "started_at"], keep="last")
-    for run in failed.itertuples():
+        return fresh
+    outlines = fresh[OUTLINE].assign(fault=faults)
+    verdict = outlines.groupby(["key", "started_at", "sources"])["fault"].transform("last")
+    for run in outlines[verdict != ""].drop_duplicates(["key", "started_at"], keep="last").itertuples():
         reason = f"run of {run.started_at:%Y-%m-%d %H:%M:%S} UTC: {run.fault}"
         diagnostics.set_aside(Entry("run", run.sources, reason, run.key))
-    return fresh[~is_faulty & (verdict == "")].drop(columns="fault")
+    return fresh[~is_faulty & (verdict == "")]
 
 
 def _note_idle_patterns(ledger: Ledger, columns: set[str]) -> None:

@@ -4,6 +4,7 @@ This is where the samples, which are polars frames, become pandas.
 """
 
 from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,18 @@ from vm.ingest.traces.statistics import Floats, Integers
 from vm.ingest.traces.widening import widened
 from vm.schemas.names import SEPARATOR, Feature, some
 from vm.schemas.shapes import SHAPES, pack
+from vm.schemas.table import TIME
 
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
+
+
+class _Features(NamedTuple):
+    """The features of each version of a run."""
+
+    numbers: pd.DataFrame
+    texts: dict[str, pl.Series]
+    has_value: NDArray[np.bool_]  # sensors x versions
+    is_disputed: NDArray[np.bool_]  # likewise: whether two rows of the same time disagree
 
 
 def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnostics) -> pd.DataFrame:
@@ -33,47 +44,48 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
     heads = stretches.heads
     version = stretches.version
     firsts = np.flatnonzero(differs(version))
-    ended_at = pd.to_datetime(np.maximum.reduceat(ticks[stretches.tails], firsts), unit="us", utc=True)
-    no_context = SEPARATOR * (len(config.context) - 1)
-    runs = pd.DataFrame(
-        {
-            "key": _first(samples["key"], heads, version),
-            "started_at": pd.to_datetime(ticks[heads[firsts]], unit="us", utc=True),
-            "ended_at": ended_at,
-            "ready_at": ended_at + config.quiet if config.layout == "trace" else ended_at,
-            "route": distinct(samples["tool"], heads, version).to_pandas(),
-            "context": _first(samples["context"], heads, version).fillna(no_context),
-            "lot": _first(samples["lot"], heads, version).fillna(""),
-            "aliases": _first(samples["aliases"], heads, version),
-            "samples": np.add.reduceat(stretches.size, firsts),
-            "sources": sources.to_pandas(),
-            "fault": "",
-        }
-    )
+    counts = np.add.reduceat(stretches.size, firsts)
 
     sensors = sorted(name[1:] for name in samples.columns if name.startswith(NUMBER))
     columns = samples.to_dict()
     values = [columns[NUMBER + sensor] for sensor in sensors]
     for sensor, numbers in zip(sensors, values, strict=True):
         _count_cells(numbers, columns.get(TEXT + sensor), sensor, diagnostics)
-    features, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
-    categories = {}
+    features, texts, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
     for place, sensor in enumerate(sensors):
         # Words among a run's numbers are failed readings, not a category.
         if TEXT + sensor in columns and not has_value[place].all():
-            words = _first(samples[TEXT + sensor], stretches.rows(), np.repeat(version, stretches.size))
-            categories[Feature(sensor, "", "category").name] = words.mask(has_value[place])
-    categories = {name: words for name, words in categories.items() if words.notna().any()}
+            words = samples[stretches.rows(), [TEXT + sensor]]
+            first = _first_given(words, np.repeat(version, stretches.size)).to_series()
+            if (category := first.set(pl.Series(has_value[place]), None)).count():
+                texts[Feature(sensor, "", "category").name] = category
 
-    runs.loc[~has_value.any(axis=0), "fault"] = "no sensor has a usable number"
+    faults = np.where(has_value.any(axis=0), "", "no sensor has a usable number").astype(object)
     for place in np.flatnonzero(is_disputed.any(axis=0)).tolist():
         names = some(np.array(sensors)[is_disputed[:, place]].tolist(), 3)
-        runs.loc[place, "fault"] = (
+        faults[place] = (
             f"rows of the same time disagree on {names}; remove one, add what tells them apart to "
             "sensors.key or sensors.step, or list the column in sensors.ignore"
         )
-    runs.loc[runs["samples"] > format.config.capacity.samples_per_run, "fault"] = TOO_LONG
-    return pd.concat([runs, features, *([pd.DataFrame(categories)] if categories else [])], axis=1)
+    faults[counts > format.config.capacity.samples_per_run] = TOO_LONG
+
+    labels = _first_given(samples[heads, ["key", "context", "lot", "aliases"]], version)
+    ended_at = _as_times(np.maximum.reduceat(ticks[stretches.tails], firsts))
+    outline = {
+        "key": _as_texts(labels["key"]),
+        "started_at": _as_times(ticks[heads[firsts]]),
+        "ended_at": ended_at,
+        "ready_at": ended_at + config.quiet if config.layout == "trace" else ended_at,
+        "route": _as_texts(distinct(samples["tool"], heads, version)),
+        "context": _as_texts(labels["context"], blank=SEPARATOR * (len(config.context) - 1)),
+        "lot": _as_texts(labels["lot"], blank=""),
+        "aliases": _as_texts(labels["aliases"]),
+        "samples": counts,
+        "sources": _as_texts(sources),
+        "fault": pd.array(faults, dtype="str"),
+    }
+    outline |= {name: _as_texts(cells) for name, cells in texts.items()}
+    return pd.concat([pd.DataFrame(outline, copy=False), features], axis=1)
 
 
 def _count_cells(numbers: pl.Series, text: pl.Series | None, sensor: str, diagnostics: Diagnostics) -> None:
@@ -95,22 +107,23 @@ def _features(
     values: list[pl.Series],
     stretches: Stretches,
     format: SensorFormat,
-) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
-    """Return the features, and by sensor and version whether it has any value and whether two disagree."""
+) -> _Features:
     is_trace = format.config.sensors.layout == "trace"
     wanted = statistics.TRACE if is_trace else statistics.SUMMARY
     labels = samples["step"]
     ticks = samples["at"].to_numpy()
-    names = labels.gather(stretches.heads).unique().sort()
+    at_heads = labels.gather(stretches.heads)
+    _, places, step = np.unique(codes(at_heads), return_index=True, return_inverse=True)
+    names = at_heads.gather(places).to_list()
     if len(names) * len(sensors) * len(statistics.names_of(wanted)) > format.config.capacity.features:
         raise UnfitError(
             f"{len(names):,} steps of {len(sensors):,} sensors make more features than capacity.features "
             "allows; check sensors.step"
         )
     in_time = stretches
-    turns = stretches.turns(codes(labels.gather(stretches.heads)))
+    turns = stretches.turns(step)
     stretches = stretches.take(turns)
-    step = codes(labels.gather(stretches.heads))
+    step = step[turns]
     is_first = differs(stretches.version) | differs(step)
     firsts = np.flatnonzero(is_first)
     step, version = step[firsts], stretches.version[firsts]
@@ -135,18 +148,17 @@ def _features(
     kinds += [("", "duration")] if is_trace else []
     columns = [Feature(sensor, name, statistic).name for name in names for sensor, statistic in kinds]
     # In the store's order, so that the table of all chunks need not be copied to sort it.
-    places = np.argsort(sorted(range(len(columns)), key=columns.__getitem__)).reshape(len(names), -1)
-    places = places[pd.Index(codes(names)).get_indexer(step)]
+    places = np.argsort(sorted(range(len(columns)), key=columns.__getitem__)).reshape(len(names), -1)[step]
     table = np.full((len(by_version), len(columns)), np.nan)
     results = results.reshape(len(step), -1)
     table[version[:, None], places[:, : results.shape[1]]] = results
     if is_trace:
         table[version, places[:, -1]] = durations
-    features = pd.DataFrame(table, columns=sorted(columns), copy=False)
+    texts = {}
     if is_trace:
-        steps = labels.gather(stretches.heads[firsts]).cast(pl.String).to_list()
-        features[SHAPES] = _packed(steps, sensors, parts, _gains(arrays, in_time), by_version, has_value)
-    return features, has_value, is_disputed
+        steps = [names[number] for number in step.tolist()]
+        texts[SHAPES] = _packed(steps, sensors, parts, _gains(arrays, in_time), by_version, has_value)
+    return _Features(pd.DataFrame(table, columns=sorted(columns), copy=False), texts, has_value, is_disputed)
 
 
 def _gains(sensors: list[Floats], stretches: Stretches) -> Floats:
@@ -165,7 +177,7 @@ def _packed(
     gains: Floats,
     firsts: Integers,
     has_value: NDArray[np.bool_],
-) -> pd.api.extensions.ExtensionArray:
+) -> pl.Series:
     """Return each version's cell of shapes. `firsts` has the place of its first step among all `steps`."""
     cells = []
     for version, (first, end) in enumerate(pairwise([*firsts.tolist(), len(steps)])):
@@ -173,16 +185,19 @@ def _packed(
         is_read = has_value[:, version]
         own = list(compress(sensors, is_read.tolist()))
         cells.append(pack([steps[n] for n in order], own, parts[order][:, is_read], gains[is_read, version]))
-    return pd.array(cells, dtype="str")
+    return pl.Series(cells, dtype=pl.String)
 
 
-def _first(labels: pl.Series, rows: Integers, version: Integers) -> pd.Series:
-    """Return each version's first label that is not blank."""
-    count = int(version[-1]) + 1
-    is_given = labels.gather(rows).is_not_null().to_numpy()
-    rows, version = rows[is_given], version[is_given]
-    firsts = np.flatnonzero(differs(version))
-    given = labels.gather(rows[firsts]).cast(pl.String)
-    if len(given) < count:
-        given = given.clear(count).scatter(version[firsts], given)
-    return pd.Series(given.to_arrow(compat_level=pl.CompatLevel.oldest()), dtype="str")
+def _first_given(labels: pl.DataFrame, version: Integers) -> pl.DataFrame:
+    """Return each version's first labels that are not blank."""
+    by_version = labels.group_by(pl.Series("version", version).set_sorted(), maintain_order=True)
+    return by_version.first(ignore_nulls=True).drop("version")
+
+
+def _as_texts(cells: pl.Series, *, blank: str | None = None) -> pd.api.extensions.ExtensionArray:
+    texts = cells.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest())
+    return pd.array(texts if blank is None else texts.fill_null(blank), dtype="str")
+
+
+def _as_times(ticks: Integers) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(ticks, dtype=TIME)

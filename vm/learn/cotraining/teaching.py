@@ -135,22 +135,22 @@ class Teacher(Saved):
         sizes, precision = chain.differences(residuals, self.windows)
         scores = np.nan_to_num(np.abs(sizes) * precision / self.scales[0])
         is_step = (scores > settings.step_significance) & (np.abs(sizes) > self.least_steps)
-        if is_step.any():
-            is_step &= scores > settings.isolation * _nearby_most(scores.max(axis=1, keepdims=True), chain)
-            # The sensor itself must have made the step, at once, and for good.
-            own = chain.differences(scaled.z[:, self.watched], self.windows)[0]
-            lasting = chain.differences(residuals, np.full(len(self.watched), WINDOW // 2))[0]
-            for size, scale in (
-                (own, 2 * self.scales[1]),
-                (chain.steps(residuals), self.scales[2]),
-                (lasting, self.scales[0]),
-            ):
-                tolerance = np.maximum(settings.step_tolerance * np.abs(sizes), _BY_CHANCE * scale)
-                is_step &= ~(np.abs(size - sizes) > tolerance)
-            is_step = _peaks(scores * is_step, chain) > 0
-            for name, place in self.dismissed:
-                is_step[scaled.wafers.name == name, place] = False
-        return np.where(is_step, sizes, 0).astype(np.float32)
+        is_step &= scores > settings.isolation * _nearby_most(scores.max(axis=1, keepdims=True), chain)
+        steps = np.zeros(sizes.shape, np.float32)
+        if not len(stepped := np.flatnonzero(is_step.any(axis=0))):
+            return steps
+        # The sensor itself must have made the step, at once, and for good.
+        residuals, sizes, is_step = residuals[:, stepped], sizes[:, stepped], is_step[:, stepped]
+        own = chain.differences(scaled.z[:, self.watched[stepped]], self.windows[stepped])[0]
+        lasting = chain.differences(residuals, np.full(len(stepped), WINDOW // 2))[0]
+        scales = self.scales[:, stepped]
+        for size, scale in ((own, 2 * scales[1]), (chain.steps(residuals), scales[2]), (lasting, scales[0])):
+            tolerance = np.maximum(settings.step_tolerance * np.abs(sizes), _BY_CHANCE * scale)
+            is_step &= ~(np.abs(size - sizes) > tolerance)
+        steps[:, stepped] = np.where(_peaks(scores[:, stepped] * is_step, chain) > 0, sizes, 0)
+        for name, place in self.dismissed:
+            steps[scaled.wafers.name == name, place] = 0
+        return steps
 
     def taught(self, scaled: ScaledWafers, offsets: Floats) -> Singles:
         """Return the z-scores without the watched features' `offsets`, and NaN where one is unsound.

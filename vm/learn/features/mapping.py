@@ -225,9 +225,8 @@ class FeatureMap(Saved):
         runs = max(int(runs) + self.settings.longest_delay, 4 * WINDOW)
         is_near = np.zeros(len(wafers), bool)
         for strand in (wafers.tool, wafers.regime):
-            peers_of = members(strand)
             for label, places in members(strand[rows]).items():
-                peers = peers_of[label]
+                peers = np.flatnonzero(strand == label)
                 asked = wafers.time[rows[places]]
                 time = wafers.time[peers]
                 start = np.sort(time[time < asked.min()])[-runs:].min(initial=asked.min() - reach)

@@ -45,7 +45,7 @@ class ProcessPosteriors:
                 matrix[rows, : rows.stop] = block
         self._roots = []  # the inverses of the Cholesky factors
         for process, points in zip(processes, self._points, strict=True):
-            matrices[0].flat[:: len(y) + 1] += process.noise(inputs, points, factors)
+            matrices[0].flat[:: len(y) + 1] += process.variances(inputs, points, factors).noise
             self._roots.append(inverse_factor(matrices.pop(0)))
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
@@ -62,8 +62,8 @@ class ProcessPosteriors:
                 process = self._processes[number]
                 mean = cross @ self._alphas[number]
                 whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
-                left = process.variance(chunk, points[number]) - np.einsum("ij,ij->j", whitened, whitened)
-                variance = np.maximum(left, 0) + process.noise(chunk, points[number])
+                prior, noise = process.variances(chunk, points[number])
+                variance = np.maximum(prior - np.einsum("ij,ij->j", whitened, whitened), 0) + noise
                 moments[:, number, rows] = process.moments(mean, variance, chunk)
 
         in_threads(fill, self._chunks(len(inputs)), is_large=len(inputs) * len(self.inputs) > _MANY_PAIRS)
@@ -107,9 +107,8 @@ class ProcessPosteriors:
         crosses = self._covariances(inputs, points, self.inputs, self._points)
         for number, prior in enumerate(self._covariances(inputs, points, inputs, points)):
             whitened = self._roots[number] @ next(crosses).T
-            total += (
-                prior - whitened.T @ whitened + np.diag(self._processes[number].noise(inputs, points[number]))
-            )
+            noise = self._processes[number].variances(inputs, points[number]).noise
+            total += prior - whitened.T @ whitened + np.diag(noise)
         return np.asarray(total / np.sqrt(np.outer(total.diagonal(), total.diagonal())))
 
     def _chunks(self, count: int) -> Iterator[slice]:

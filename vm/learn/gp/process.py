@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -43,6 +44,13 @@ class Hyperparameters(Saved):
         return np.asarray(self.variances.sum(axis=1) @ self.weights[:, 0])
 
 
+class Variances(NamedTuple):
+    """The two parts of the variance of what some wafers would measure."""
+
+    prior: Floats  # the diagonal of `Process.covariance`
+    noise: Floats
+
+
 @dataclass(frozen=True)
 class Process(Saved):
     """A fitted process. It holds no measurement, so new ones are taken in without learning again."""
@@ -66,18 +74,18 @@ class Process(Saved):
             total = total + kernel
         return np.asarray(fixed_covariance(self.levels, pairs) + total)
 
-    def variance(self, inputs: Inputs, points: Singles) -> Floats:
-        """Return the diagonal of `covariance`."""
+    def variances(self, inputs: Inputs, points: Singles, factor: Floats | float = 1.0) -> Variances:
+        """Return each wafer's variances. `factor` is above 1 for a measurement that is an outlier."""
+        hyper = self.hyper
+        signal: Floats = hyper.context @ np.array([kernel.diagonal(inputs) for kernel in self.kernels])
+        for kernel, weights, variances in zip(hyper.sensors, hyper.weights, hyper.variances, strict=True):
+            signal += variances.sum() * kernel.diagonal(weights.ravel(), points)
         scale = self.levels.scale(inputs.labels["regime"])
         fixed = 2 * _level_size(self.levels, scale) ** 2 + (inputs.lift_error**2).sum(axis=1) / scale**2
-        return np.asarray(fixed + self._signal_variance(inputs, points))
-
-    def noise(self, inputs: Inputs, points: Singles, factor: Floats | float = 1.0) -> Floats:
-        """Return the noise variances. `factor` is above 1 for a measurement that is an outlier."""
-        missing = inputs.unknown[:, self.features] @ self.hyper.slope_variance
-        missing = missing + self.hyper.context @ [kernel.unknown(inputs) for kernel in self.kernels]
-        nugget = NUGGET * self._signal_variance(inputs, points)
-        return np.asarray(self.hyper.noise * factor + missing + nugget + lift_noise(self.levels, inputs))
+        missing = inputs.unknown[:, self.features] @ hyper.slope_variance
+        missing = missing + hyper.context @ [kernel.unknown(inputs) for kernel in self.kernels]
+        noise = hyper.noise * factor + missing + NUGGET * signal + lift_noise(self.levels, inputs)
+        return Variances(fixed + signal, noise)
 
     def latent(self, y: Floats, inputs: Inputs) -> Floats:
         """Return the measurements as the process models them."""
@@ -92,13 +100,6 @@ class Process(Saved):
         values = self.levels.total * unwarp((mean + nodes * np.sqrt(variance)) / unit, self.hyper.skew)
         centre = weights @ values
         return self.levels.overall + inputs.lift + centre, weights @ (values - centre) ** 2
-
-    def _signal_variance(self, inputs: Inputs, points: Singles) -> Floats:
-        hyper = self.hyper
-        total: Floats = hyper.context @ np.array([kernel.diagonal(inputs) for kernel in self.kernels])
-        for kernel, weights, variances in zip(hyper.sensors, hyper.weights, hyper.variances, strict=True):
-            total += variances.sum() * kernel.diagonal(weights.ravel(), points)
-        return total
 
 
 def sensor_kernels(hyper: Hyperparameters, a: Singles, b: Singles) -> list[Singles]:
