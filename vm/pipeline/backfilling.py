@@ -85,7 +85,7 @@ def _plan(
 ) -> tuple[pd.DatetimeIndex, Series]:
     """Return the multiples of `every` from `start` to `end` or just past all data, and their series."""
     if every < timedelta(minutes=1):
-        raise VmError("--every must be at least 1min.")
+        raise VmError("The time between cut-offs must be at least 1min.")
     if history.versions.empty:
         raise VmError("There is no run to replay. `vm validate` shows what the files hold.")
     ready = history.versions["ready_at"]
@@ -96,7 +96,9 @@ def _plan(
     asked = " ".join(f"{word} {_written(at)}" for word, at in (("from", start), ("to", end)) if at)
     asked = asked or "up to now"
     if cutoffs.empty and ready.between(since, until).any():
-        raise VmError(f"No multiple of --every lies in the range {asked}. Widen it, or shorten --every.")
+        raise VmError(
+            f"No cut-off lies in the range {asked}. Widen it, or shorten the time between cut-offs."
+        )
     if len(cutoffs):
         series = _series_to_continue(history, cutoffs[0], every, is_trial)
         if series.reached or ready.between(cutoffs[0] - every, cutoffs[-1], "right").any():

@@ -68,6 +68,7 @@ class Advancer:
         self.store = store
         self.series = series
         self.tally = Tally()
+        self.gross_ids: set[str] = set()  # the measurements that it set aside, and has not taken back
         self._hooks = hooks or Hooks()
 
     def advance(self, history: History, known: Known, *, has_picks: bool = True) -> bool:
@@ -197,5 +198,6 @@ class Advancer:
             is_gross, was_gross = (
                 set(rows.loc[~rows["reason"].isin(["", REPEAT]), "measurement_id"]) for rows in (now, seen)
             )
-            self.tally.gross += len(is_gross - was_gross)
+            self.gross_ids = is_gross - (was_gross - self.gross_ids)
+            self.tally.gross = len(self.gross_ids)
             self.store.replace(SCREENING, now, series=self.series.name)

@@ -23,7 +23,7 @@ from vm.pipeline.moments import moment, period, span
 from vm.pipeline.settings import stage_effect, stage_settings
 from vm.pipeline.updating import update
 from vm.results.comparison import Comparison, comparisons
-from vm.results.estimates import current_series, read_estimates
+from vm.results.estimates import current_series, read_estimates, verdicts
 from vm.store import Store
 from vm.store.identity import adopt_step, check_step, original_of
 from vm.store.inbox import Inbox
@@ -131,12 +131,15 @@ def backfill(
         history = ChainedHistory(used, store)
         replay = Backfill(history, since, until, interval, hooks, is_trial=is_trial)
         replay.run()
+        # The quarantine follows the live series, which may judge a measurement otherwise.
+        in_quarantine = verdicts(store).loc[lambda reasons: reasons != ""].index
+        gross = len(replay.advancer.gross_ids.intersection(in_quarantine))
         return Outcome(
             series=replay.series.name,
             cutoff=replay.series.reached,
             cutoffs=len(replay.cutoffs) - replay.done_before,
             intake=intake,
-            tally=replay.advancer.tally,
+            tally=replace(replay.advancer.tally, gross=gross),
             waiting=replay.waiting,
             comparisons=comparisons(used, store, replay.series),
             earlier_cutoffs=replay.done_before,
@@ -200,10 +203,13 @@ def _advance_live(config: Config, store: Store, intake: Intake, as_of: When, hoo
     now = moment("now", config)
     cutoff = now if as_of is None else moment(as_of, config)
     if cutoff > now:
-        raise VmError(f"--as-of {cutoff} lies in the future. Leave it out to use all that is known.")
+        raise VmError(
+            f"{cutoff:%Y-%m-%d %H:%M} UTC lies in the future. Leave it out to use all that is known."
+        )
     if as_of is not None and series.reached and cutoff < series.reached:
         raise VmError(
-            f"The live estimates already know {series.reached}. To replay {cutoff}, use `vm backfill`."
+            f"The live estimates already know {series.reached:%Y-%m-%d %H:%M} UTC. To replay an earlier "
+            "time, use `vm backfill`, or its deployment in the Prefect UI."
         )
     history = ChainedHistory(config, store)
     known = history.at(cutoff, has_all_files=as_of is None)

@@ -1,5 +1,6 @@
 """Times and durations as users type them."""
 
+import re
 from datetime import datetime, timedelta
 
 import pandas as pd
@@ -9,16 +10,24 @@ from vm.errors import VmError
 
 
 def moment(when: datetime | str, config: Config) -> pd.Timestamp:
-    """Parse an ISO time or "now", and return it in UTC. One without a zone is in the config's."""
+    """Parse an ISO time or "now", and return it in UTC. One without a zone is in the config's.
+
+    It may end in "UTC", as the times do that vm prints.
+    """
+    zone = config.timezone
+    if isinstance(when, str) and (when := when.strip()).upper().endswith("UTC"):
+        zone = "UTC"
     if when == "now":
         return pd.Timestamp.now("UTC").floor("us").as_unit("us")
     try:
-        parsed = datetime.fromisoformat(when) if isinstance(when, str) else when
+        parsed = datetime.fromisoformat(re.sub(r"(?i)\s*UTC$", "", when)) if isinstance(when, str) else when
     except ValueError as error:
-        raise VmError(f'{when!r} is not a time; write it like "2025-03-04" or "2025-03-04 06:00".') from error
+        raise VmError(
+            f'{when!r} is not a time; write it like "2025-03-04" or "2025-03-04 06:00 UTC".'
+        ) from error
     at = pd.Timestamp(parsed)
     if at.tzinfo is None:
-        at = at.tz_localize(config.timezone, ambiguous=True, nonexistent="shift_forward")
+        at = at.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
     return at.tz_convert("UTC").as_unit("us")
 
 

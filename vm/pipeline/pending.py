@@ -52,7 +52,7 @@ class Pending:
         """Return why each run is due, by its position among the known ones. The others are left out."""
         runs = self.known.runs
         started = runs["started_at"]
-        has_new_settings = self.series.settings != settings_of(self.config)
+        has_new_settings = bool(self.series.cutoff) and self.series.settings != settings_of(self.config)
         has_news = is_in(runs["run_id"], self._runs_with_other_measurements())
         causes = {
             NEW_SETTINGS: np.full(len(runs), has_new_settings),
