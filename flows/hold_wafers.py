@@ -21,7 +21,8 @@ from vm.pipeline.export import estimates, write_table
 def list_holds(config: str, out: Path, risk: float) -> int:
     step = load_config(config)
     rows = estimates(step)
-    holds = rows[rows["measured"].isna() & (rows["out_of_spec"] >= risk)]
+    chance = rows.filter(["out_of_spec", "site_out_of_spec"]).max(axis=1)
+    holds = rows[rows["measured"].isna() & (chance >= risk)]
     write_table(holds, out, step)  # a real flow would call the MES here
     return len(holds)
 

@@ -11,7 +11,7 @@ import pytest
 from vm.api.served import ServedStep
 from vm.config import load_config
 from vm.pipeline import checking, export, jobs
-from vm.results.explanations import wafer_trails
+from vm.results.trails import wafer_trails
 from vm.schemas.inputs import MEASUREMENTS, RUNS
 from vm.store import Store
 from vm.store.folders import Disk
@@ -27,12 +27,12 @@ def test_the_answer_is_the_first_estimate_before_and_after_a_job(line):
     wafer = line.coming[0]
     (answer,) = line.answer(wafer)
     assert told(line.exported(first=True).loc[wafer]) == told(line.exported().loc[wafer]) == told(answer)
-    assert list(wafer_trails(line.config, [wafer])[0].estimates["estimate"]) == [answer["estimate"]]
+    assert list(wafer_trails(line.config, [wafer])[0][0].estimates["estimate"]) == [answer["estimate"]]
 
     line.answer(*line.coming[1:6])
     line.run()
     assert told(line.exported(first=True).loc[wafer]) == told(answer)
-    trail = wafer_trails(line.config, [wafer])[0].estimates
+    trail = wafer_trails(line.config, [wafer])[0][0].estimates
     assert list(trail["revision"]) == [0, 1]
     assert list(trail["estimate"]) == [answer["estimate"], line.exported().loc[wafer, "estimate"]]
     assert line.client.get("/steps/polish/runs", params={"wafer": wafer, "first": True}).json() == [answer]
@@ -89,7 +89,9 @@ def test_a_wafer_that_has_a_first_estimate_gets_that_again(line):
     assert corrected["estimate"] != first["estimate"]
     line.run()
     assert told(line.exported(first=True).loc[line.coming[0]]) == told(first)
-    assert corrected["estimate"] in list(wafer_trails(line.config, line.coming[:1])[0].estimates["estimate"])
+    assert corrected["estimate"] in list(
+        wafer_trails(line.config, line.coming[:1])[0][0].estimates["estimate"]
+    )
 
 
 def test_a_reworked_wafer_keeps_each_result_with_its_pass(fab):

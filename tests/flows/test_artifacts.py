@@ -56,10 +56,9 @@ def test_the_chart_has_a_panel_for_each_tool_with_the_limits_and_leaves_text_to_
     assert not heights(a, "measured")
 
 
-def test_a_recipe_with_other_limits_has_its_own_panel_and_risks(estimates):
+def test_a_recipe_with_other_limits_has_its_own_panel(estimates):
     estimates.loc[0, "context"] = "thin"
     assert drawn(estimates).find(f"{SVG}g")[0].text == "膜厚 on A, thin, spec up to 50"
-    assert "| safe | A | 2025-01-06 00:00 | up to 50 |" in artifacts.wafers_at_risk(CONFIG, estimates)
 
 
 def test_the_chart_copes_with_one_wafer_and_says_what_it_leaves_out(estimates):
@@ -68,12 +67,3 @@ def test_the_chart_copes_with_one_wafer_and_says_what_it_leaves_out(estimates):
     crowd = drawn(pd.concat([lone.assign(tool=f"T{number}") for number in range(10)]))
     assert len(crowd.findall(f"{SVG}g")) == 8
     assert "2 more" in crowd[-1].text
-
-
-def test_wafers_at_risk_are_listed_newest_first_unless_a_measurement_clears_them(estimates):
-    page = artifacts.wafers_at_risk(CONFIG, estimates)
-    out, risky = [line.split(" | ") for line in page.splitlines() if line.startswith("|")][2:]
-    assert (out[0], out[5]) == ("| out", "yes, measured")
-    assert (risky[0], *risky[3:6]) == ("| risky", "90 to 110", "108 (103 to 113)", "40% chance")
-    assert "2 of the last week's 5 wafers" in page
-    assert "risk is not known: 1." in page

@@ -2,8 +2,10 @@ import errno
 import os
 import runpy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -120,6 +122,40 @@ def test_a_repeated_backfill_says_why_it_did_nothing(server, step, command):
     pages = {artifact["key"]: artifact["data"] for artifact in server.within(run, "artifacts")}
     assert note in pages["again-backfill-counts"]
     assert note in "".join(server.log(run))
+
+
+def test_a_name_given_in_python_is_kept(server, step):
+    jobs.run.with_options(flow_run_name="night shift")(str(step("named")), as_of="2025-01-06 00:10 UTC")
+    assert server.runs("night shift: named as of 2025-01-06 00:10 UTC")
+
+
+def test_a_drift_and_worse_or_unapproved_settings_become_events(server, tmp_path):
+    random = np.random.default_rng(0)
+    runs = pd.DataFrame(random.normal(size=(450, 3)), columns=["power", "flow", "heat"])
+    runs = runs.assign(wafer=runs.index, tool=np.tile(list("ABC"), 150))
+    runs["time"] = pd.date_range("2025-03-01", periods=450, freq="20min")
+    runs["power"] += (runs["tool"] == "B") * np.maximum(runs.index - 250, 0) / 40
+    runs["depth"] = (100 + 5 * runs["power"] + runs["flow"] + random.normal(size=450))[::5]
+    runs.to_parquet(tmp_path / "runs.parquet")
+    settings = 'name = "eventful"\n[metrology]\ntargets = ["depth"]\n[sensors]\npath = "runs.parquet"\n'
+    settings += 'layout = "summary"\nkey = ["wafer"]\ntime = "time"\ntool = "tool"\n'
+
+    def message(event):
+        wanted = {"resource": {"id": ["vm.step.eventful"]}, "event": {"name": [event]}}
+        return "".join(
+            found["payload"]["message"] for found in server.post("events/filter", filter=wanted)["events"]
+        )
+
+    for edit, event, words in [
+        ("", "vm.drift", "depth on B has drifted"),
+        ('ignore = ["power"]\n', "vm.worse-settings", "sensors.ignore"),
+        ("[model]\napproval = true\ncoverage = 0.8", "vm.unapproved-settings", "model.coverage"),
+    ]:
+        assert not message(event)
+        settings += edit
+        (tmp_path / "vm.toml").write_text(settings)
+        jobs.run(str(tmp_path / "vm.toml"))
+        assert words in server.until(partial(message, event), event)
 
 
 def test_secrets_are_in_the_environment_only_while_their_step_runs(server, step, monkeypatch):

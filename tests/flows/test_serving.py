@@ -8,11 +8,14 @@ import pandas as pd
 import psutil
 import pytest
 from prefect import get_client
+from prefect.client.schemas.objects import DeploymentSchedule
+from prefect.client.schemas.schedules import CronSchedule
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from vm.config import load_config
 from vm.flows import serving
+from vm.flows.schedules import merged
 from vm.pipeline.export import estimates
 from vm.store import writing
 
@@ -51,18 +54,20 @@ def test_a_schedule_fires(served):
     served.request("PATCH", schedule_path(served), schedule={"cron": YEARLY})
 
 
+def start_and_stop(config):
+    """Deploy a step as `vm serve` does, and return what it said."""
+    said = []
+    stop = partial(signal.raise_signal, signal.SIGTERM)
+    steps = {config: load_config(config)}
+    serving.serve(steps, limit=1, waits_for_server=False, on_ready=stop, say=said.append)
+    return said
+
+
 @pytest.mark.parametrize("switch", ["deployment", "schedule"])
 def test_a_restart_leaves_a_paused_step_paused(server, step, switch):
-    def start_and_stop():
-        said = []
-        stop = partial(signal.raise_signal, signal.SIGTERM)
-        serving.serve(
-            {config: load_config(config)}, limit=1, waits_for_server=False, on_ready=stop, say=said.append
-        )
-        return server.deployment("vm-run", switch), said
-
     config = step(switch, f'[schedule]\ncron = "{YEARLY}"')
-    deployment, said = start_and_stop()
+    said = start_and_stop(config)
+    deployment = server.deployment("vm-run", switch)
     assert not said
     with get_client(sync_client=True) as client:
         if switch == "deployment":
@@ -71,17 +76,44 @@ def test_a_restart_leaves_a_paused_step_paused(server, step, switch):
             client.update_deployment_schedule(
                 deployment["id"], deployment["schedules"][0]["id"], active=False
             )
-    deployment, said = start_and_stop()
+    said = start_and_stop(config)
+    deployment = server.deployment("vm-run", switch)
     assert (deployment["paused"], deployment["schedules"][0]["active"]) == (switch == "deployment",) * 2
     assert "is paused" in said[0]
     runs = server.post("flow_runs/filter", deployments={"id": {"any_": [deployment["id"]]}})
     assert sum(not run["auto_scheduled"] for run in runs) == 1  # that of the first start
 
 
+def test_a_restart_keeps_the_schedules_added_in_the_ui_and_says_which_it_resets(server, step):
+    config = step("timed", f'[schedule]\ncron = "{YEARLY}"')
+    start_and_stop(config)
+    added = {"schedule": {"cron": "0 0 2 2 *", "timezone": "UTC"}, "active": True}
+    for flow in ("vm-run", "vm-backfill"):
+        path = f"{server.address}/api/deployments/{server.deployment(flow, 'timed')['id']}/schedules"
+        httpx.post(path, json=[added | {"parameters": {"config": flow}}]).raise_for_status()
+    config.write_text(config.read_text().replace(YEARLY, "0 0 3 3 *"))
+    said = "\n".join(start_and_stop(config))
+
+    def deployed(flow):
+        schedules = server.deployment(flow, "timed")["schedules"]
+        return {found["schedule"]["cron"]: found["parameters"] for found in schedules}
+
+    assert deployed("vm-run") == {"0 0 2 2 *": {"config": "vm-run"}, "0 0 3 3 *": {}}
+    assert deployed("vm-backfill") == {"0 0 2 2 *": {"config": "vm-backfill"}}
+    assert 'vm-run/timed also runs at "0 0 2 2 *"' in said
+    assert f'vm-run/timed no longer runs at "{YEARLY}"' in said
+
+
+def test_the_schedule_of_an_earlier_release_is_not_doubled():
+    cron = CronSchedule(cron=YEARLY, timezone="UTC")
+    (kept,) = merged(cron, [DeploymentSchedule(schedule=cron, active=False)]).kept
+    assert (kept.schedule, kept.active) == (cron, False)
+
+
 def running_backfill(served, every):
     """Start a backfill as the UI's form does, and return a function that reads its flow run."""
     path = f"deployments/{served.deployment('vm-backfill')['id']}/create_flow_run"
-    served.post(path, parameters={"end": "2025-01-11", "every": every})
+    served.post(path, name="mine", parameters={"end": "2025-01-11", "every": every})
 
     def run():
         return next(iter(served.runs(f"served from the start to 2025-01-11, every {every}")), {})
@@ -102,7 +134,7 @@ def busy_backfill(served):
     served.wait_for("every 1min: Cancelled")
     served.until(lambda: run()["state_type"] == "CANCELLED", "the backfill to be cancelled")
     assert state_after_tests == "RUNNING"
-    assert run()["name"].startswith("served from")
+    assert run()["name"] == "mine: served from the start to 2025-01-11, every 1min"
 
 
 @pytest.mark.usefixtures("busy_backfill")

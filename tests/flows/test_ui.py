@@ -57,19 +57,20 @@ def test_the_artifacts_show_and_users_text_stays_text(served, page, tmp_path):
     assert not page.locator("strong", has_text="0 quarantined").count()
     cells = "<img src=x> **b** | [c](d)", "http://a.test/b c@d.test", "sensors/www.e.test.parquet"
     check("quarantine", *(page.get_by_role("cell", name=text, exact=True) for text in cells))
-    check("wafers-at-risk", page.get_by_text("of the last week's 150 wafers"))
+    check("wafers-at-risk", page.get_by_text("of the 150 wafers of the last seven days"))
 
 
-def test_the_backfill_form_has_its_boxes_and_swapped_dates_are_named(served, page, tmp_path):
+def test_the_backfill_form_has_its_boxes_keeps_the_runs_name_and_names_swapped_dates(served, page, tmp_path):
     page.goto(f"/v2/deployments/deployment/{served.deployment('vm-backfill')['id']}/run")
-    page.get_by_role("textbox", name="start").fill("2025-01-08")
+    page.get_by_role("textbox", name="start").fill("2025-01-08 06:00 UTC")
     page.get_by_role("textbox", name="end").fill("2025-01-06")
+    page.get_by_role("textbox", name="Run name").fill("pad study")
     page.screenshot(path=tmp_path / "form.png")
     with page.expect_response("**/create_flow_run") as answer:
         page.get_by_role("button", name="Submit").click()
     assert answer.value.ok
-    served.wait_for("Failed: The start, 2025-01-08, lies after the end, 2025-01-06. Swap them.")
-    (run,) = served.runs("served from 2025-01-08")
+    served.wait_for("Failed: The start, 2025-01-08 06:00 UTC, lies after the end, 2025-01-06. Swap them.")
+    (run,) = served.runs("pad study: served from 2025-01-08")
     assert "Traceback" not in "".join(served.log(run))
 
 

@@ -113,6 +113,12 @@ def test_limits_that_put_a_whole_regime_outside_are_questioned(configure):
     assert unused_rules(config, RUNS) == ["specs.depth: no run has RECIPE Z. Check the spelling."]
 
 
+@pytest.mark.parametrize(("recipes", "count"), [("A B* C Z", 0), ("A B* Z", 1)])
+def test_a_table_may_list_products_that_have_yet_to_run_if_every_run_has_a_rule(configure, recipes, count):
+    config = configure(table="RECIPE,USL\n" + "".join(f"{recipe},5\n" for recipe in recipes.split()))
+    assert len(unused_rules(config, RUNS, spares_tables=True)) == count
+
+
 def test_a_wafer_is_judged_by_the_limits_of_its_recipe(estimates_of):
     rules = '[[specs.thickness_nm.by]]\nrecipe = "R2"\nupper = 400'
     rows = estimates_of(simulate(wafers=200, share=0.2), extra_config=rules)

@@ -13,7 +13,7 @@ import vm
 from vm.errors import StoreError, VmError
 from vm.pipeline import checking
 from vm.pipeline.decisions import decide
-from vm.results.explanations import wafer_trails
+from vm.results.trails import wafer_trails
 from vm.schemas.results import REVISIONS
 from vm.simulate import simulate
 from vm.store import Store
@@ -140,7 +140,7 @@ def test_explain_starts_with_what_was_first_told_and_gives_each_revisions_cause(
     second = step.estimates().set_index("wafer").loc[wafer]
     edit(step, 'horizon = "5d"', 'horizon = "5d"\ncoverage = 0.8').run()
     first, latest = (step.estimates(first=first).set_index("wafer").loc[wafer] for first in (True, False))
-    (trail,) = wafer_trails(step.config, [wafer])
+    (trail,), _ = wafer_trails(step.config, [wafer])
     assert trail.estimates["lower"].tolist() == [first["lower"], second["lower"], latest["lower"]]
     told = f"First told.*{first['estimate']:.6g}.*{re.escape(first['drivers'])}.*{first['model']}"
     revised = f"because a measurement nearby.*{second['estimate']:.6g}.*because the settings changed"

@@ -1,9 +1,11 @@
-"""One small simulated fab with awkward names, and one browser, for all of the report's tests."""
+"""A small fab with awkward names, a step with wafers in every state, and one browser."""
 
+import os
 import shutil
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -31,6 +33,69 @@ def fab_config(tmp_path_factory):
 @pytest.fixture(scope="session")
 def contents(fab_config):
     return read_contents(load_config(fab_config), pd.Timestamp("2025-02-01", tz="UTC"))
+
+
+TROUBLED = """
+name = "etch"
+[sensors]
+path = "fdc/*.csv"
+layout = "summary"
+key = ["lot", "slot"]
+time = "time"
+lot = "lot"
+context = ["recipe"]
+[metrology]
+path = "lab/*.csv"
+targets = ["depth", "width"]
+site = ["x", "y"]
+screen_sites = false
+spread = ["depth", "width"]
+range = ["depth"]
+time = "time"
+limits = { depth = { lower = 0 } }
+[specs.depth]
+lower = 90
+upper = 110
+site_lower = 85
+site_upper = 115
+[specs.width]
+upper = 60
+by = [{ recipe = "misspelt", upper = 70 }]
+"""
+
+
+@pytest.fixture(scope="session")
+def troubled(tmp_path_factory):
+    """Return the config's path of a step with five targets and four lots, of which K110 has every trouble.
+
+    Slot 3 is measured out of spec, 5 has a site outside, 7 a gross result, and 9 an impossible one. The
+    sensors put 12 outside, and 25 has no readable time. K109 lost its sensor file, and left 60 results.
+    """
+    folder = tmp_path_factory.mktemp("troubled")
+    random = np.random.default_rng(0)
+    runs = pd.MultiIndex.from_product([["K110", "K111", "K11", "K112"], range(1, 26)], names=["lot", "slot"])
+    runs = runs.to_frame(index=False).assign(recipe="oxide", power=random.normal(0, 1, 100).clip(-2, 2))
+    runs["time"] = pd.date_range("2025-03-03", periods=100, freq="10min")
+    runs.loc[[2, 11, 30, 60, 80], "power"] = [4.6, 4.5, 4, -3, 3]
+    results = runs[runs.index % 2 == 0].assign(time=lambda rows: rows["time"] + pd.Timedelta("1h"))
+    lost = pd.DataFrame({"lot": "K109", "slot": range(1, 31), "power": 0, "time": results["time"].max()})
+    sites = pd.DataFrame({"x": [0, 100, 0, -100, 0], "y": [0, 0, 100, 0, -100]})
+    results = pd.concat([results, lost]).merge(sites, how="cross")
+    results["depth"] = 100 + 2.4 * results["power"] + random.normal(0, 0.5, len(results))
+    results["width"] = 50 + results["power"] + random.normal(0, 0.5, len(results))
+    results.loc[10:14, "depth"] = [100, 116, 100, 92, 92]
+    results.loc[15:19, "depth"] += 900
+    results.loc[20:24, "depth"] = -5
+    runs["time"] = runs["time"].astype("str").mask(runs.index == 24, "soon")
+    for name, rows in (("fdc", runs), ("lab", results.drop(columns=["power", "recipe"]))):
+        (folder / name).mkdir()
+        rows.to_csv(folder / name / "all.csv", index=False, float_format="%.2f")
+    (folder / "fdc/K109.csv").write_bytes(b"\x00\x01 no table")
+    for path in folder.glob("*/*.csv"):
+        os.utime(path, (0, 0))  # or it may still be being copied
+    (folder / "vm.toml").write_text(TROUBLED)
+    jobs.run(load_config(folder / "vm.toml"))
+    return folder / "vm.toml"
 
 
 @pytest.fixture(scope="module")

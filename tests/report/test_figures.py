@@ -59,15 +59,6 @@ def test_a_thinned_scatter_keeps_a_miss_within_the_usual_range():
     assert len(kept) < 300
 
 
-def test_a_measurement_settles_whether_a_wafer_is_out_of_spec(fab):
-    fab.set(specs={"depth": {"upper": 10}})
-    rows = pd.DataFrame(
-        [(5, 11, 0.9), (11, 5, 0.0), (np.nan, 9, 0.3), (np.nan, 9, 0.2), (np.nan, 11, np.nan)],
-        columns=["measured", "estimate", "out_of_spec"],
-    )
-    assert list(attention.spec_risks(fab.config, "depth", rows).index) == [4, 2, 1]
-
-
 def test_reasons_are_counted_by_kind():
     reasons = ["stuck: a, b; incomplete trace", "stuck: c", "too few measurements (3 of 8): the mean"]
     counts = attention.reason_counts(pd.DataFrame({"trust": "low", "reason": reasons}))

@@ -114,7 +114,7 @@ def test_idle_time_puts_the_wafers_at_their_times(page, latest):
     assert page.faults == []
 
 
-def test_the_first_screen_gives_fitness_then_the_baseline_then_what_to_do(page, live, contents):
+def test_the_first_screen_gives_what_to_do_then_fitness_then_the_baseline(page, live, contents):
     spec, rmse = (
         contents.config.specs["thickness_nm"],
         np.sqrt(np.mean((live["estimate"] - live["measured"]) ** 2)),
@@ -122,14 +122,15 @@ def test_the_first_screen_gives_fitness_then_the_baseline_then_what_to_do(page, 
     assert f"{6 * rmse / (spec.upper - spec.lower):.0%} of the spec's width" in page.inner_text(".fitness")
     tops = [
         page.locator(part).evaluate("part => part.offsetTop")
-        for part in (".banner", ".fitness", ".versus", ".actions")
+        for part in (".banner", ".actions", ".fitness", ".versus")
     ]
     assert tops == sorted(tops)
     assert tops[-1] < 700
     assert page.locator(".banner b").all_inner_texts() == ["Stale feed."]
     links = page.locator(".actions a").evaluate_all("links => links.map(link => link.hash)")
-    assert "#risks-0" in links
-    assert all(page.locator(link).count() == 1 for link in links)
+    sections = [link.partition("at=")[2] for link in links]
+    assert "risks" in sections
+    assert all(page.locator(f"#{section}-0").count() == 1 for section in sections)
 
 
 def test_a_wafer_is_found_by_its_name_its_lot_or_a_link(page, latest, fab_config):
@@ -138,7 +139,7 @@ def test_a_wafer_is_found_by_its_name_its_lot_or_a_link(page, latest, fab_config
     page.fill("#find", wafer["wafer"].lower())
     text = page.inner_text("#found")
     assert (
-        f"{wafer['estimate']:.2f} ({wafer['lower']:.2f} to {wafer['upper']:.2f}) trust {wafer['trust']}"
+        f"{wafer['estimate']:.2f} ({wafer['lower']:.2f} to {wafer['upper']:.2f}), trust {wafer['trust']}"
         in text
     )
     assert all(fact in text for fact in (wafer["drivers"], wafer["tool"], meaning_of(wafer["reason"])))
@@ -166,7 +167,8 @@ def test_on_a_phone_nothing_is_cut_off_and_a_swipe_scrolls(contents, open_page):
     points = trend.locator(".scatterlayer .trace:has(.point)").first.locator(".point").all()
     for point in points[:: len(points) // 6]:
         hover_over(page, point)
-        label, chart = trend.locator(".hovertext").bounding_box(), trend.bounding_box()
+        # Plotly fits the text into the chart, and may cut off the padding after it.
+        label, chart = trend.locator(".hovertext text.nums").bounding_box(), trend.bounding_box()
         assert chart["x"] - 1 <= label["x"] <= label["x"] + label["width"] <= chart["x"] + chart["width"] + 1
 
     before, span = page.evaluate("scrollY"), trend.evaluate("chart => chart.layout.xaxis.range")
@@ -208,7 +210,7 @@ def test_a_long_trend_keeps_its_excursions_and_zooms_to_every_wafer(contents, op
 
 def test_further_targets_and_tools_are_drawn_when_asked_for(contents, open_page):
     first = contents.targets[0]
-    rows = first.estimates.assign(tool=[f"T{i % 7}" for i in range(260)])
+    rows = first.estimates.assign(tool=[f"T{i % 7}" for i in range(260)], is_at_risk=False)
     second = replace(
         first, estimates=rows, comparison=replace(first.comparison, target="<a>%{y}", replays=[])
     )
@@ -217,7 +219,7 @@ def test_further_targets_and_tools_are_drawn_when_asked_for(contents, open_page)
     )
     page = open_page(render(replace(contents, targets=[empty, second])))
     assert (page.locator(".verdict").count(), page.locator(".point").count()) == (2, 0)
-    page.get_by_role("button", name="<a>%{y}").click()
+    page.get_by_role("navigation").get_by_role("link", name="<a>%{y}").click()
     page.locator(".target summary").click()
     assert page.locator("details .ytitle").text_content() == "<a>%{y}"
     page.wait_for_selector("[data-chart=biases] .point")
@@ -238,7 +240,7 @@ def test_a_fab_without_a_model_or_a_tool_column(tmp_path, open_page, measurement
     assert page.inner_text(".versus b") == "No model yet."
     assert page.locator(".tile b").first.inner_text() == estimated
     assert page.locator(".untrusted tbody tr").count() == 30 - measurements
-    assert "no risks are known yet" in page.inner_text(".tiles")
+    assert "no chances are known yet" in page.inner_text(".tiles")
     assert not {"nan", "nan%", "NaT", "None", "Tool"} & set(page.inner_text("body").split())
     assert page.faults == []
 

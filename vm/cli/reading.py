@@ -9,12 +9,6 @@ import typer
 
 from vm.cli.terminal import ConfigPath, console, print_table
 
-_FIRST = {
-    "live": "First told",
-    "hindsight": "First told, in hindsight,",
-    "backfill": "First estimate of a replay,",
-}
-
 
 def export(
     config: ConfigPath,
@@ -58,9 +52,11 @@ def explain(
     config: ConfigPath,
     key: Annotated[list[str] | None, typer.Argument(help="A wafer: one value for each key column.")] = None,
 ) -> None:
-    """Show the sensors that drive each target, or a wafer's first estimate and its revisions."""
+    """Show the sensors that drive each target, or a wafer's state, first estimate and revisions."""
     from vm.config import load_config
-    from vm.results.explanations import target_drivers, wafer_trails
+    from vm.report import sentences
+    from vm.results.explanations import target_drivers
+    from vm.results.trails import wafer_trails
 
     job = load_config(config)
     out = console()
@@ -70,17 +66,21 @@ def explain(
             ["Target", "Sensor", "Share of the sensors' effect"], [(t, s, f"{v:.0%}") for t, s, v in drivers]
         )
         return
-    for trail in wafer_trails(job, key):
-        first, *revised = trail.estimates.itertuples()
-        out.print(f"{first.target}, processed {first.processed_at:%Y-%m-%d %H:%M} UTC", style="bold")
-        _print_estimate(f"{_FIRST[first.origin]} at {first.known_at:%Y-%m-%d %H:%M} UTC", first)
-        for row in revised:
+    trails, unestimated = wafer_trails(job, key)
+    for trail in trails:
+        first = trail.estimates.iloc[0]
+        out.print(f"{first['target']}, processed {first['processed_at']:%Y-%m-%d %H:%M} UTC", style="bold")
+        for row in trail.latest.itertuples():
+            out.print(f"  {row.state.capitalize()}: {sentences.against_limits(row)}")
+        for row in trail.estimates.itertuples():
             if row.skipped:
                 out.print(f"  Smaller revisions, which are not kept: {row.skipped:,}")
             cause = f", because {row.cause}" if row.cause else ""
-            _print_estimate(f"Revised at {row.known_at:%Y-%m-%d %H:%M} UTC{cause}", row)
-        for at, what in trail.events.itertuples(index=False):
-            out.print(f"  Recorded at {at:%Y-%m-%d %H:%M} UTC: {what}")
+            _print_estimate(f"{row.title} at {row.made_at:%Y-%m-%d %H:%M} UTC{cause}", row)
+        for row in trail.events.itertuples():
+            out.print(f"  Recorded at {row.at:%Y-%m-%d %H:%M} UTC: {row.what}")
+    for row in unestimated.itertuples():
+        out.print(f"No estimate, {row.at:%Y-%m-%d %H:%M} UTC: {row.why}", style="bold")
 
 
 def _print_estimate(title: str, row: Any) -> None:

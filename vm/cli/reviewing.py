@@ -27,7 +27,7 @@ def quarantine(
     from vm.history.known import read_measurements
     from vm.pipeline.export import write_table
     from vm.results.estimates import open_store
-    from vm.results.quarantine import read_quarantine, read_retired
+    from vm.results.quarantine import gravest_first, read_quarantine, read_retired
     from vm.schemas.names import shown
 
     job = load_config(config)
@@ -36,9 +36,15 @@ def quarantine(
     entries = pd.concat([read_retired(store, names, with_superseded=superseded), read_quarantine(store)])
     entries = entries.sort_values("found_at", kind="stable")
     if len(entries):
-        rows = entries.tail(_SHOWN)[["kind", "source", "key", "target", "count", "reason"]].astype(str)
+        rows = (
+            gravest_first(entries)
+            .head(_SHOWN)[["kind", "source", "key", "target", "count", "reason"]]
+            .astype(str)
+        )
         print_table(["Kind", "File", "Wafer", "Target", "Count", "Reason"], rows.to_numpy().tolist())
-    more = f"; these are the last {_SHOWN}, and --out writes all" if len(entries) > _SHOWN else ""
+    more = (
+        f"; these are the gravest and newest {_SHOWN}, and --out writes all" if len(entries) > _SHOWN else ""
+    )
     console().print(f"Entries in the quarantine: {len(entries):,}{more}.")
     for row in read_measurements(store).query("decision == 'release'").itertuples():
         console().print(f"Released: {row.target} = {row.value:g} of {shown(row.key)}: {row.reason}")

@@ -86,6 +86,8 @@ def _print_status(found: Status) -> None:
     out.print(f"  quarantine entries: {len(found.quarantine):,}")
     for comparison in found.comparisons:
         out.print(comparison.target, style="bold")
+        if comparison.target in found.at_risk:
+            out.print(f"  {sentences.at_risk(found, comparison.target)}")
         fitness = found.fitness[comparison.target]
         out.print(f"  Fit for use: {fitness.grade}. {sentences.fitness(fitness)}")
         for line in sentences.verdict(comparison):

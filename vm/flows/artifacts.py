@@ -11,12 +11,11 @@ from prefect.artifacts import create_markdown_artifact
 
 from vm.config import Config
 from vm.flows.names import slug
-from vm.history.limits import spec_limits
 from vm.history.series import LIVE
 from vm.pipeline.jobs import Outcome
 from vm.report import sentences, summary
-from vm.report.attention import AT_RISK, spec_risks
-from vm.report.trend_image import limits_in_words, trend_svg
+from vm.report.trend_image import trend_svg
+from vm.results.quarantine import gravest_first
 from vm.results.status import Status
 from vm.schemas.names import shown
 
@@ -41,13 +40,14 @@ def alerts(status: Status) -> str:
 def quarantine(status: Status) -> str:
     if status.quarantine.empty:
         return "The quarantine is empty."
-    newest = status.quarantine.tail(_MOST_ROWS)[::-1]
+    listed = gravest_first(status.quarantine).head(_MOST_ROWS)
     rows = [
         (f"{row.found_at:%Y-%m-%d %H:%M}", row.kind, row.source, row.key, row.reason)
-        for row in newest.itertuples()
+        for row in listed.itertuples()
     ]
     table = _table(["Found (UTC)", "Kind", "File", "Wafer", "Reason"], rows)
-    return f"{table}\n\nThe newest {len(rows):,} of {len(status.quarantine):,}. `vm quarantine` lists all."
+    scope = f"{len(rows):,} of {len(status.quarantine):,} entries: files first, then runs, then the rest."
+    return f"{table}\n\n{scope} `vm quarantine --out` writes all."
 
 
 def comparison(outcome: Outcome) -> str:
@@ -65,36 +65,22 @@ def chart(config: Config, estimates: pd.DataFrame) -> str:
     return f"![Estimates and measurements](data:image/svg+xml;base64,{image})"
 
 
-def wafers_at_risk(config: Config, estimates: pd.DataFrame) -> str:
-    if not config.specs:
-        return "The config has no `[specs]`, so there is no risk to tell."
+def wafers_at_risk(status: Status) -> str:
     sections = []
-    for target in config.specs:
-        rows = estimates[estimates["target"] == target]
-        risks = spec_risks(config, target, rows)
-        specs = spec_limits(config, target, risks)
-        risks = risks.assign(spec=list(map(limits_in_words, specs.lower, specs.upper)))
-        sections.append(
-            f"**{escaped(target)}**: {len(risks):,} of the last week's "
-            f"{len(rows):,} wafers are out of spec, or at a risk of {AT_RISK:.0%} or more."
-        )
-        if unknown := (rows["measured"].isna() & rows["out_of_spec"].isna()).sum():
-            sections.append(f"Unmeasured wafers whose risk is not known: {unknown:,}.")
+    for target, risks in status.at_risk.items():
+        sections += [f"**{escaped(target)}**", sentences.at_risk(status, target)]
         if len(risks):
-            header = ["Wafer", "Tool", "Processed (UTC)", "Spec", "Value", "Out of spec", "Trust"]
-            sections.append(_table(header, map(_risk_cells, risks.head(_MOST_ROWS).itertuples())))
+            header = ["Wafer", "Tool", "Processed (UTC)", "State", "Against its limits"]
+            listed = risks.sort_values("state", kind="stable").head(_MOST_ROWS)
+            sections.append(_table(header, map(_risk_cells, listed.itertuples())))
         if len(risks) > _MOST_ROWS:
-            sections.append(f"These are the newest {_MOST_ROWS}. `vm export` has all.")
-    return "\n\n".join(sections)
+            sections.append(f"These are the worst and newest {_MOST_ROWS}. `vm report` lists more.")
+    return "\n\n".join(sections) or "The config has no `[specs]`, so there is no risk to tell."
 
 
 def _risk_cells(row: Any) -> list[str]:
-    wafer = [shown(row.key), shown(row.tool), f"{row.processed_at:%Y-%m-%d %H:%M}", row.spec]
-    if pd.notna(row.measured):
-        return [*wafer, f"{row.measured:.5g}", "yes, measured", ""]
-    interval = f" ({row.lower:.5g} to {row.upper:.5g})" if pd.notna(row.lower) else ""
-    chance = f"{min(row.out_of_spec, 0.99):.0%} chance" if pd.notna(row.out_of_spec) else "by its estimate"
-    return [*wafer, f"{row.estimate:.5g}{interval}", chance, ": ".join(filter(None, [row.trust, row.reason]))]
+    wafer = [shown(row.key), shown(row.tool), f"{row.processed_at:%Y-%m-%d %H:%M}"]
+    return [*wafer, row.state, sentences.against_limits(row, ".5g")]
 
 
 def measure_next(status: Status) -> str:
@@ -115,7 +101,7 @@ def publish(config: Config, outcome: Outcome, status: Status, estimates: pd.Data
     }
     if outcome.series == LIVE:
         pages |= {
-            "Wafers at risk": wafers_at_risk(config, estimates),
+            "Wafers at risk": wafers_at_risk(status),
             "Measure next": measure_next(status),
             "Alerts": alerts(status),
         }

@@ -5,10 +5,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import pandas as pd
 from prefect import flow, get_run_logger
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from pydantic import WithJsonSchema
 
@@ -20,41 +21,42 @@ from vm.flows import artifacts, events, journal
 from vm.flows.cluster import cluster, map_on
 from vm.flows.credentials import secrets_of
 from vm.flows.failures import StepsFailedError, failing_plainly, retrying
+from vm.flows.names import run_name_at, without_progress
 from vm.flows.progress import rename_run, run_part, shown_progress
 from vm.history.production import in_force
 from vm.history.series import LIVE, Series
 from vm.pipeline import jobs
 from vm.pipeline.jobs import Outcome
 from vm.report import sentences, summary
+from vm.results.alerts import RECENT
 from vm.results.estimates import read_estimates
 from vm.results.status import read_status
 from vm.store import Store
 
 __all__ = ["backfill", "run", "run_many"]
 
-_SHOWN_PERIOD = pd.Timedelta(days=7)
-
 # The UI's form hides the box of a parameter that may be null behind a tab. Left empty, it means None.
 _OptionalTime = Annotated[str | None, WithJsonSchema({"type": "string"})]
 
 
-@flow(name="vm-run", flow_run_name="{config}", persist_result=False)
+@flow(name="vm-run", persist_result=False)
 @failing_plainly
 def run(config: str, as_of: _OptionalTime = "", after: tuple[str, ...] = ()) -> Outcome:
     """Take in what has arrived, estimate the new runs and revise recent ones.
 
     Args:
         config: The absolute path of the process step's TOML file.
-        as_of: Use only what was known at this time, such as "2025-03-04 06:00". By default, everything.
+        as_of: Use only what was known at this time, such as "2025-03-04 06:00 UTC". By default, everything.
         after: The TOML files of upstream steps to run first. One that fails does not stop this step.
     """
-    step = load_config(config)
+    step = _load(config)
+    name = _begin(step.name, _with_time(step.name, as_of))
     for upstream in after:
         _run_here(upstream, as_of)
-    return _run_job(step, f"{step.name} {_time_in_words(as_of)}", partial(jobs.run, as_of=as_of or None))
+    return _run_job(step, name, partial(jobs.run, as_of=as_of or None))
 
 
-@flow(name="vm-backfill", flow_run_name="{config}", persist_result=False)
+@flow(name="vm-backfill", persist_result=False)
 @failing_plainly
 def backfill(config: str, start: _OptionalTime = "", end: _OptionalTime = "", every: str = "6h") -> Outcome:
     """Replay history as the schedule would have met it.
@@ -62,15 +64,15 @@ def backfill(config: str, start: _OptionalTime = "", end: _OptionalTime = "", ev
     Args:
         config: The absolute path of the process step's TOML file.
         start: The first cut-off, such as "2025-03-04". By default, the first run.
-        end: The last cut-off, such as "2025-03-31 18:00". By default, the last result.
+        end: The last cut-off, such as "2025-03-31 18:00 UTC". By default, the last result.
         every: The time between cut-offs, such as "30min", "6h" or "1d".
     """
-    step = load_config(config)
-    name = f"{step.name} from {start or 'the start'} to {end or 'the end'}, every {every}"
+    step = _load(config)
+    name = _begin(step.name, f"{step.name} from {start or 'the start'} to {end or 'the end'}, every {every}")
     return _run_job(step, name, partial(jobs.backfill, start=start or None, end=end or None, every=every))
 
 
-@flow(name="vm-run-many", flow_run_name="several steps", persist_result=False)
+@flow(name="vm-run-many", persist_result=False)
 @failing_plainly
 def run_many(configs: list[str], as_of: _OptionalTime = "") -> list[Outcome]:
     """Run several process steps, each after those that it takes inputs from.
@@ -81,7 +83,8 @@ def run_many(configs: list[str], as_of: _OptionalTime = "") -> list[Outcome]:
         configs: The absolute paths of the steps' TOML files. A step that fails does not stop the others.
         as_of: Use only what was known at this time. By default, all that is known.
     """
-    _begin(f"{len(configs)} steps {_time_in_words(as_of)}")
+    subject = f"{len(configs)} steps"
+    _begin(subject, _with_time(subject, as_of))
     steps: dict[str, Config] = {}
     results: dict[str, Any] = {}
     for path in configs:
@@ -137,7 +140,6 @@ def _run_on_dask(dask: Dask, steps: dict[str, Config], as_of: str | None) -> dic
 
 def _run_job(config: Config, run_name: str, job: Callable[..., Outcome]) -> Outcome:
     """Call a job of the pipeline with the step's secrets and cluster, and publish its results."""
-    _begin(run_name)
     with secrets_of(config):
         with cluster(config.dask) as workers, shown_progress(run_name) as progress:
             map_work = partial(map_on, workers) if workers else None
@@ -162,16 +164,36 @@ def _publish_status(config: Config, outcome: Outcome) -> None:
     status = read_status(config, store, cutoff, {outcome.series: outcome.comparisons})
     if is_live:
         events.emit_conditions(config, status)
-    since = min(cutoff, status.newest_run_at or cutoff) - _SHOWN_PERIOD
-    estimates = read_estimates(store, first=not is_live, series=Series(outcome.series), since=since)
+        estimates = status.recent
+    else:
+        since = min(cutoff, status.newest_run_at or cutoff) - RECENT
+        estimates = read_estimates(store, first=True, series=Series(outcome.series), since=since)
     artifacts.publish(in_force(config, store), outcome, status, estimates)
 
 
-def _begin(run_name: str) -> None:
-    """List the flow run in the journal, and give it a better name than its config's path."""
+def _load(config: str) -> Config:
+    """Load a flow's config. If that fails, the run is named after the file."""
+    try:
+        return load_config(config)
+    except VmError:
+        _begin(config, config)
+        raise
+
+
+def _begin(subject: str, description: str) -> str:
+    """List the flow run in the journal, name it with a `description` of its `subject`, and return the name.
+
+    A name that someone may have chosen stays in front, or alone if it already names the subject. The server
+    does not tell whether it made up the name of a run that was started by hand, so that one stays too.
+    """
     journal.add_run(flow_run.id)
-    rename_run(run_name)
+    context = cast(Any, FlowRunContext.get())  # within a flow, none of its parts is None
+    is_by_hand = context.flow_run.deployment_id and not context.flow_run.auto_scheduled
+    given = without_progress(context.flow_run.name) if is_by_hand or context.flow.flow_run_name else ""
+    name = given if subject in given else ": ".join(filter(None, [given, description]))
+    rename_run(name)
+    return name
 
 
-def _time_in_words(as_of: str | None) -> str:
-    return f"as of {as_of}" if as_of else f"at {flow_run.scheduled_start_time:%Y-%m-%d %H:%M} UTC"
+def _with_time(subject: str, as_of: str | None) -> str:
+    return f"{subject} as of {as_of}" if as_of else run_name_at(subject, flow_run.scheduled_start_time)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import datetime
 
 
 def slug(name: str) -> str:
@@ -15,6 +16,10 @@ def slug(name: str) -> str:
 def deployment_name(name: str) -> str:
     """Return `name` without the five characters that Prefect refuses in a deployment's name."""
     return re.sub(r"[/%&<>]", "-", name)
+
+
+def run_name_at(subject: str, time: datetime) -> str:
+    return f"{subject} at {time:%Y-%m-%d %H:%M} UTC"
 
 
 def with_progress(run_name: str, progress: str) -> str:

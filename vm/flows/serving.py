@@ -3,7 +3,6 @@
 import multiprocessing
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -14,10 +13,11 @@ from uuid import UUID
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import DeploymentSchedule, FlowRun, State
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
-from prefect.schedules import Cron, Schedule
+from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 
@@ -25,8 +25,9 @@ from vm.config import Config
 from vm.config.chain import upstream_first, upstream_of
 from vm.errors import ConfigError
 from vm.flows import journal
-from vm.flows.names import deployment_name, without_progress
+from vm.flows.names import deployment_name, run_name_at, without_progress
 from vm.flows.runners import run_until_interrupted
+from vm.flows.schedules import merged
 from vm.processes import cores, end_with_parent
 from vm.runtime import tune_process
 
@@ -35,7 +36,7 @@ Say = Callable[[str], None]
 _POLL_S = 2  # a free slot stays empty until the next poll
 
 
-def schedules(steps: Mapping[Path, Config]) -> dict[Path, Schedule]:
+def schedules(steps: Mapping[Path, Config]) -> dict[Path, CronSchedule]:
     """Return each step's schedule, and check that the steps can be served together. This needs no server."""
     for name, count in Counter(deployment_name(step.name) for step in steps.values()).items():
         if count > 1:
@@ -44,9 +45,10 @@ def schedules(steps: Mapping[Path, Config]) -> dict[Path, Schedule]:
     found = {}
     for path, step in steps.items():
         try:
-            found[path] = Cron(step.schedule.cron, timezone=step.schedule.timezone or step.timezone)
+            cron = Cron(step.schedule.cron, timezone=step.schedule.timezone or step.timezone)
         except ValueError as error:
             raise ConfigError(f'{path}: schedule.cron: {error}. Every hour is "0 * * * *".') from error
+        found[path] = CronSchedule(cron=cron.cron, timezone=cron.timezone)
     return found
 
 
@@ -76,7 +78,7 @@ def serve(
 def _make_runner(
     flow: Flow[..., Any],
     steps: Mapping[Path, Config],
-    crons: Mapping[Path, Schedule],
+    crons: Mapping[Path, CronSchedule],
     *,
     limit: int,
     say: Say,
@@ -96,34 +98,38 @@ def _make_runner(
             name = deployment_name(step.name)
             # Waiting for an upstream step's own run could take the slot that this run needs.
             after = [str(other) for other in upstream_of(path, steps) if other in active_ids]
-            is_paused, is_schedule_off = _pause_switches(client, f"{flow.name}/{name}")
+            is_paused, deployed = _as_deployed(client, f"{flow.name}/{name}")
+            timing = merged(crons.get(path), deployed)
             deployment_id = runner.add_flow(
                 flow,
                 name,
                 paused=is_paused,
-                schedule=replace(crons[path], active=not is_schedule_off) if path in crons else None,
+                schedules=timing.kept,
                 parameters={"config": str(path.resolve())} | ({"after": after} if after else {}),
                 entrypoint_type=EntrypointType.MODULE_PATH,
             )
             deployment_ids.append(cast(UUID, deployment_id))
-            if path in crons and (is_paused or is_schedule_off):
+            for note in timing.notes:
+                say(f"{flow.name}/{name} {note}.")
+            if path in crons and (is_paused or not timing.is_active):
                 say(f"{step.name} is paused, and stays so until it is resumed in the Prefect UI.")
             elif path in crons:
                 active_ids[path] = deployment_ids[-1]
         _clear_leftovers(client, deployment_ids)
-        for active_id in active_ids.values():
-            client.create_flow_run_from_deployment(active_id)
+        for path, active_id in active_ids.items():
+            client.create_flow_run_from_deployment(
+                active_id, name=run_name_at(steps[path].name, datetime.now(UTC))
+            )
     return runner
 
 
-def _pause_switches(client: SyncPrefectClient, full_name: str) -> tuple[bool, bool]:
-    """Return whether a deployment is paused, and whether its schedule is off. Deploying would reset both."""
+def _as_deployed(client: SyncPrefectClient, full_name: str) -> tuple[bool, list[DeploymentSchedule]]:
+    """Return whether a deployment is paused, and its schedules. Deploying would reset both."""
     try:
         deployment = client.read_deployment_by_name(full_name)
     except ObjectNotFound:
-        return False, False
-    is_active = [schedule.active for schedule in deployment.schedules]
-    return deployment.paused, bool(is_active) and not any(is_active)
+        return False, []
+    return deployment.paused, deployment.schedules
 
 
 def _clear_leftovers(client: SyncPrefectClient, deployment_ids: list[UUID]) -> None:

@@ -88,11 +88,18 @@ def doubts(config: Config, runs: pd.DataFrame, measurements: pd.DataFrame) -> li
     return found
 
 
-def unused_rules(config: Config, runs: pd.DataFrame) -> list[str]:
-    """Name the rules that fit no run, as a misspelt recipe does not."""
+def unused_rules(config: Config, runs: pd.DataFrame, *, spares_tables: bool = False) -> list[str]:
+    """Name the rules that fit no run, as a misspelt recipe does not.
+
+    A table of limits often lists products that have yet to run. `spares_tables` passes over one that leaves
+    no run without a rule.
+    """
     regimes = runs[["tool", "context"]].drop_duplicates().to_numpy()
     found = []
     for target, spec in config.specs.items():
+        is_covered = (any(_fits(config, rule, *pair) for rule in spec.by) for pair in regimes)
+        if spares_tables and spec.path and all(is_covered):
+            continue
         unused = [str(rule) for rule in spec.by if not any(_fits(config, rule, *pair) for pair in regimes)]
         if unused:
             more = f", and {len(unused) - 3:,} more" if len(unused) > 3 else ""

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from vm.config import Config
-from vm.report.attention import spec_risks, untrusted
+import pandas as pd
+
+from vm.report import sentences
+from vm.report.attention import tool_faults, untrusted
 from vm.results.status import Status
 
 __all__ = ["Action", "actions"]
@@ -11,32 +13,36 @@ __all__ = ["Action", "actions"]
 
 class Action(NamedTuple):
     text: str
-    section: str  # its anchor
-    target: int = 0  # the position of the target that it concerns
+    section: str  # of a target's part of the page
+    targets: dict[str, int]  # the wafers of each target that it concerns, most first; none if all alike
+    detail: str = ""
 
 
-def actions(config: Config, status: Status) -> list[Action]:
+def actions(status: Status) -> list[Action]:
     """List the actions on the last seven days of runs. Alerts are not among them: the page has a banner."""
-    holds, checks, gaps = [], [], []
-    for number, comparison in enumerate(status.comparisons):
-        name = comparison.target
-        rows = status.recent[status.recent["target"] == comparison.target]
-        if count := len(spec_risks(config, name, rows)):
-            holds.append(
-                Action(f"Review {_wafers(count)} out of spec or at risk for {name}", "risks", number)
-            )
-        if count := len(untrusted(rows)):
-            checks.append(Action(f"Do not rely on the {name} of {_wafers(count)}", "untrusted", number))
-        gaps += comparison.blind_spots
-    faults = f"Check the tool faults that the sensors show on {_wafers(status.recent_faults)}"
-    measure = f"Measure the {_wafers(len(status.picks))} proposed" + ", to close the blind spots" * bool(gaps)
-    return [
-        *holds,
-        *([Action(faults, "faults")] if status.recent_faults else []),
-        *([Action(measure, "picks")] if len(status.picks) else []),
-        *checks,
-    ]
+    found = []
+    if len(risks := status.recent[status.recent["is_at_risk"]]):
+        states = sentences.by_state(risks.groupby("run_id")["state"].min())
+        found.append(Action(f"Review {_wafers(risks)} at risk", "risks", _by_target(risks), states))
+    if len(faults := tool_faults(status.recent)):
+        text = f"Check the tool faults that the sensors show on {_wafers(faults)}"
+        found.append(Action(text, "faults", _by_target(faults)))
+    if len(status.picks):
+        has_blind_spots = any(comparison.blind_spots for comparison in status.comparisons)
+        text = (
+            f"Measure the {_wafers(status.picks)} proposed" + ", to close the blind spots" * has_blind_spots
+        )
+        found.append(Action(text, "picks", {}))
+    if len(doubtful := untrusted(status.recent)):
+        text = f"Do not rely on the estimates of {_wafers(doubtful)}"
+        found.append(Action(text, "untrusted", _by_target(doubtful)))
+    return found
 
 
-def _wafers(count: int) -> str:
+def _by_target(rows: pd.DataFrame) -> dict[str, int]:
+    return dict(rows["target"].value_counts().to_dict())
+
+
+def _wafers(rows: pd.DataFrame) -> str:
+    count = rows["run_id"].nunique()
     return f"{count:,} wafer{'s' * (count != 1)}"

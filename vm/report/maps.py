@@ -12,7 +12,6 @@ from vm.maps.basis import SpatialBasis
 from vm.maps.coding import is_planned, regimes_of
 from vm.results.maps import measured_sites, radial_profile, read_bases, site_estimates
 from vm.schemas.names import all_shown
-from vm.schemas.results import AT_RISK
 from vm.schemas.sites import positions
 from vm.store import Store
 
@@ -27,7 +26,6 @@ class Maps:
     """These are one target's wafer maps. The page computes the sites from the scores, to stay small."""
 
     data: dict[str, Any]
-    risks: pd.DataFrame  # estimates with a site that was measured out of spec, or may well be; newest first
 
     @classmethod
     def read(cls, config: Config, store: Store, target: str, estimates: pd.DataFrame) -> Self | None:
@@ -56,13 +54,7 @@ class Maps:
             ),
             "profiles": _profiles(config, store, mapped.tail(_MOST_PROFILED)),
         }
-        limits = spec_limits(config, target, rows.iloc[readings["row"]], of_sites=True)
-        outside = limits.excludes(readings["measured"]).groupby(readings["row"]).sum()
-        rows = rows.assign(sites_outside=outside)
-        is_listed = (rows["sites_outside"] > 0) | (
-            rows["measured"].isna() & (rows["site_out_of_spec"] >= AT_RISK)
-        )
-        return cls(data, rows[is_listed].iloc[::-1])
+        return cls(data)
 
 
 def _shape(

@@ -10,10 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from vm.config import Config, load_config
+from vm.config import load_config
 from vm.errors import VmError
 from vm.processes import in_processes
-from vm.report.attention import spec_risks
 from vm.results.alerts import Alert
 from vm.results.estimates import open_store
 from vm.results.fitness import Fitness
@@ -59,14 +58,13 @@ def _read_step(path: Path, now: pd.Timestamp) -> tuple[list[Row], dict[str, Any]
     except (VmError, OSError) as error:
         alert = {"kind": "broken", "message": str(error)}
         return [broken_row(name, error)], {"name": name, "targets": {}, "alerts": [alert]}
-    return rows_of(config, status, now), status.as_dict()
+    return rows_of(status, now), status.as_dict()
 
 
-def rows_of(config: Config, status: Status, now: pd.Timestamp, link: str = "") -> list[Row]:
+def rows_of(status: Status, now: pd.Timestamp, link: str = "") -> list[Row]:
     rows = []
     for comparison in status.comparisons:
         target = comparison.target
-        recent = status.recent
         rows.append(
             Row(
                 step=status.name,
@@ -75,9 +73,7 @@ def rows_of(config: Config, status: Status, now: pd.Timestamp, link: str = "") -
                 fitness=status.fitness[target],
                 coverage=comparison.evidence.coverage if comparison.evidence else nan,
                 verdict=comparison.verdict,
-                at_risk=len(spec_risks(config, target, recent[recent["target"] == target]))
-                if target in config.specs
-                else None,
+                at_risk=status.count_at_risk(target),
                 alerts=status.conditions,
                 link=link,
             )

@@ -7,11 +7,13 @@ from vm.config.settings import listed
 from vm.pipeline.destinations import Place, write_file
 from vm.report import attention, reasons, sentences
 from vm.report.actions import actions
-from vm.report.chart_data import charts_of, decimals_of, tools_of
+from vm.report.chart_data import data_of, decimals_of, tools_of
 from vm.report.contents import Contents, read_contents
 from vm.report.markup import packed, plotly, render_page, script_of
-from vm.report.verdict import fitness_verdict, verdict_of
+from vm.report.verdict import TONES, fitness_verdict, verdict_of
 from vm.results.fitness import Fitness
+from vm.results.quarantine import gravest_first
+from vm.schemas.results import AT_RISK
 
 __all__ = ["render", "write_report"]
 
@@ -39,14 +41,17 @@ def render(contents: Contents, *, library: str = "", overview: str = "") -> str:
         [*([] if library else [plotly()]), script_of(*_SCRIPTS)],
         library=library,
         overview=overview,
-        data=packed({"targets": charts_of(contents), "meanings": reasons.MEANINGS}),
-        actions=actions(contents.config, contents.status),
+        data=packed(data_of(contents)),
+        actions=actions(contents.status),
+        at_risk_from=AT_RISK,
         attention=attention,
         decimals_of=decimals_of,
         fitness_of=Fitness.of,
         fitness_verdict=fitness_verdict,
         listed=listed,
+        gravest_first=gravest_first,
         reasons=reasons,
+        tones=TONES,
         sentences=sentences,
         tools_of=tools_of,
         verdict_of=verdict_of,

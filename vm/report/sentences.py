@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from math import isnan
-from typing import TYPE_CHECKING
+from math import isinf, isnan
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from vm.history.blind_spots import BlindSpot
     from vm.pipeline.jobs import Outcome
     from vm.results.comparison import Comparison
     from vm.results.evidence import Evidence, Gain
     from vm.results.fitness import Fitness
     from vm.results.meanings import Gauge, Meanings
+    from vm.results.status import Status
 
 _KINDS = {"live": "Live", "replayed": "Live, replayed from history", "held-out": "Held out"}
 _MOST_BLIND_SPOTS = 5
@@ -42,6 +45,74 @@ def details(outcome: Outcome) -> list[str]:
         "measurements quarantined": held.get("measurement", 0) + tally.gross,
     }
     return [f"{what}: {count:,}" for what, count in counts.items() if count]
+
+
+def at_risk(status: Status, target: str) -> str:
+    """Count a target's recent wafers at risk by their state, and those whose state is not known."""
+    states = status.recent.loc[status.recent["target"] == target, "state"]
+    risks = status.at_risk[target]["state"]
+    unknown = (states == "not known").sum()
+    return (
+        f"At risk: {len(risks):,} of the {len(states):,} wafers of the last seven days of runs"
+        + (f" ({by_state(risks)})" if len(risks) else "")
+        + (f". The state of {unknown:,} more is not known." if unknown else ".")
+    )
+
+
+def by_state(states: pd.Series) -> str:
+    """Count wafers by their state, the worst first."""
+    return ", ".join(
+        f"{count:,} {state}" for state, count in states.value_counts(sort=False).items() if count
+    )
+
+
+def against_limits(row: Any, style: str = ".6g") -> str:
+    """Say what a wafer's state rests on. The `row` is one of `with_states`."""
+    result = row.other_result and f"result {row.other_result}"
+    return "; ".join(filter(None, [result, _value(row, style), _grounds(row), _limits(row)]))
+
+
+def _value(row: Any, style: str = ".6g") -> str:
+    """Give a wafer's measurement, or else its estimate with the interval."""
+    if not isnan(row.measured):
+        return f"measured {row.measured:{style}}"
+    interval = "" if isnan(row.lower) else f" ({row.lower:{style}} to {row.upper:{style}})"
+    return "no estimate" if isnan(row.estimate) else f"estimated {row.estimate:{style}}{interval}"
+
+
+def _grounds(row: Any) -> str:
+    """Give what counts for a wafer's state besides its value: its sites, or its chances and trust."""
+    if not isnan(row.measured):
+        return (
+            f"{row.sites_outside:,} site{'s' * (row.sites_outside > 1)} outside" if row.sites_outside else ""
+        )
+    chances = {"": row.out_of_spec, " at some site": row.site_out_of_spec}
+    known = ", ".join(f"{_percent(chance)}{where}" for where, chance in chances.items() if not isnan(chance))
+    parts = [
+        known and f"chance outside {known}",
+        row.trust != "ok" and f"trust {row.trust}",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _limits(row: Any) -> str:
+    """Give a wafer's limits, and its sites' if they are others."""
+    own = limits_in_words(row.lsl, row.usl)
+    of_sites = limits_in_words(row.site_lsl, row.site_usl)
+    return ", ".join(
+        filter(None, [own and f"spec {own}", "" if of_sites in ("", own) else f"sites {of_sites}"])
+    )
+
+
+def limits_in_words(lower: float, upper: float) -> str:
+    """Describe a pair of limits, which is empty text if both are infinite."""
+    if isinf(lower):
+        return "" if isinf(upper) else f"up to {upper:g}"
+    return f"from {lower:g}" if isinf(upper) else f"{lower:g} to {upper:g}"
+
+
+def _percent(chance: float) -> str:
+    return "under 1%" if chance < 0.005 else f"{min(chance, 0.99):.0%}"
 
 
 def verdict(comparison: Comparison) -> list[str]:

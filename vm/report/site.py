@@ -13,11 +13,12 @@ from vm.config import Config, load_config
 from vm.errors import VmError
 from vm.pipeline.destinations import Place, check_destination, write_file
 from vm.processes import in_processes
-from vm.report.contents import Contents, read_contents
+from vm.report.chart_data import STATE_BADGES, newest_runs
+from vm.report.contents import read_contents
 from vm.report.markup import packed, plotly, render_page, script_of
 from vm.report.overview import Row, broken_row, rows_of, worst_first
 from vm.report.page import render
-from vm.schemas.names import all_shown
+from vm.report.verdict import TONES
 
 __all__ = ["write_overview"]
 
@@ -54,8 +55,9 @@ def write_overview(
             progress("Writing pages", done, len(steps))
     rows = worst_first(rows)
     scripts = [script_of("common.js", "overview.js")]
+    data = packed({"steps": index, "states": STATE_BADGES})
     page = render_page(
-        "overview.jinja", scripts, rows=rows, steps=len(paths), written_at=now, data=packed(index)
+        "overview.jinja", scripts, rows=rows, steps=len(paths), written_at=now, tones=TONES, data=data
     )
     write_file(page.encode(), place, configs[0])
     return rows
@@ -73,8 +75,8 @@ def _write_page(
     page = render(contents, library=_LIBRARY, overview=f"../{quote(overview)}")
     write_file(page.encode(), f"{folder}/{name}", config)
     link = quote(f"{Path(folder).name}/{name}")
-    entry = {"step": config.name, "link": link, **_wafers_and_lots(contents)}
-    return rows_of(config, contents.status, now, link), [entry]
+    entry = {"name": config.name, "link": link, "runs": newest_runs(contents)}
+    return rows_of(contents.status, now, link), [entry]
 
 
 def _file_names(configs: list[Config]) -> list[str]:
@@ -84,9 +86,3 @@ def _file_names(configs: list[Config]) -> list[str]:
     )
     repeats = stems.groupby(stems).cumcount()
     return [f"{stem}{f'.{n + 1}' * (n > 0)}.html" for stem, n in zip(stems, repeats, strict=True)]
-
-
-def _wafers_and_lots(contents: Contents) -> dict[str, list[str]]:
-    """Return the wafers and lots of a step's newest runs, for the overview's search."""
-    runs = pd.concat(target.estimates.tail(contents.config.model.window) for target in contents.targets)
-    return {"wafers": list(all_shown(runs["key"]).unique()), "lots": list(filter(None, runs["lot"].unique()))}

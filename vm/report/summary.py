@@ -1,13 +1,12 @@
 """The line of a job's summary that says what was quarantined."""
 
 from vm.pipeline.jobs import Outcome
-
-_KINDS = ("file", "run", "row", "measurement", "reading")
+from vm.results.quarantine import KINDS
 
 
 def set_aside(outcome: Outcome) -> str:
     """Say what the job quarantined, unless that is only runs, which `sentences.account` counts."""
-    counts = outcome.intake.quarantined.groupby("kind")["count"].sum().reindex(_KINDS, fill_value=0)
+    counts = outcome.intake.quarantined.groupby("kind")["count"].sum().reindex(KINDS, fill_value=0)
     counts["measurement"] += outcome.tally.gross
     if not counts.drop("run").any():
         return ""

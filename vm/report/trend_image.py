@@ -14,6 +14,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.history.limits import spec_limits
+from vm.report.sentences import limits_in_words
 from vm.schemas.names import shown
 
 _Spec = tuple[float, float]  # a limit that is not set is infinite
@@ -85,12 +86,6 @@ def trend_svg(config: Config, estimates: pd.DataFrame) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
         f'<rect width="100%" height="100%" fill="white"/>{"".join([*_legend(), *parts])}</svg>'
     )
-
-
-def limits_in_words(lower: float, upper: float) -> str:
-    if np.isinf(lower):
-        return f"up to {upper:g}"
-    return f"from {lower:g}" if np.isinf(upper) else f"{lower:g} to {upper:g}"
 
 
 def _title(target: str, rows: pd.DataFrame, spec: _Spec) -> str:

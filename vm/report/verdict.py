@@ -5,9 +5,10 @@ from math import isnan
 
 from vm.report import sentences
 from vm.results.comparison import Comparison
+from vm.results.conformance import STATES
 from vm.results.fitness import Fitness
 
-__all__ = ["Verdict", "fitness_verdict", "verdict_of"]
+__all__ = ["TONES", "Verdict", "fitness_verdict", "verdict_of"]
 
 _HEADLINES = {
     "helps": ("good", "Better than the baseline"),
@@ -22,6 +23,10 @@ _FITNESS = {
     "no better than the average": ("bad", "Hardly better than the average"),
     "unknown": ("plain", "Not yet known to be good enough"),
 }
+# The colour of each grade of fitness and each state of a wafer. Only a measurement makes a wafer green.
+TONES = {grade: tone for grade, (tone, _) in _FITNESS.items()} | dict(
+    zip(STATES, ["bad", "bad", "warn", "doubt", "plain", "good", "plain"], strict=True)
+)
 
 
 @dataclass(frozen=True)

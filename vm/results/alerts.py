@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 
 from vm.config import Config
-from vm.history.limits import doubts
+from vm.history.limits import doubts, unused_rules
 from vm.history.production import Production, in_force, unapproved
 from vm.history.sampling import is_overdue
 from vm.history.series import Series
 from vm.history.window import Window
 from vm.results.comparison import Comparison
 from vm.schemas.findings import FINDINGS
-from vm.schemas.names import shown
+from vm.schemas.names import shown, some
 from vm.schemas.results import GAUGE_CHANGE, change_in_words
 from vm.schemas.retired import missing_in_words
 from vm.store import Store
@@ -28,6 +28,7 @@ class Alert:
     kind: str
     message: str
     is_condition: bool = True  # it holds for a while, whereas a change happens once
+    target: str = ""  # of a finding
 
 
 def change_alert(change: dict[str, object]) -> Alert:
@@ -55,7 +56,7 @@ def drift(store: Store, series: Series) -> list[Alert]:
     """Alert for a week after a finding was noticed, and for as long as a drift goes on."""
     rows = store.read(FINDINGS, series=series.name).to_dict("records")
     return [
-        Alert("drift", finding_in_words(row))
+        Alert("drift", finding_in_words(row), target=row["target"])
         for row in rows
         if row["is_growing"] or series.reached - row["noticed_at"] < RECENT
     ]
@@ -111,8 +112,13 @@ def gauge_change(window: Window, verdicts: pd.Series) -> list[Alert]:
     ]
 
 
-def doubtful_limits(config: Config, window: Window) -> list[Alert]:
-    return [Alert("doubtful-limits", doubt) for doubt in doubts(config, window.runs, window.measurements)]
+def doubtful_limits(config: Config, window: Window, runs: pd.DataFrame) -> list[Alert]:
+    """Alert for limits that put a regime in the window outside, and rules that fit none of the `runs`."""
+    found = doubts(config, window.runs, window.measurements)
+    if len(runs) and any(spec.by for spec in config.specs.values()):
+        regimes = pd.concat([window.runs, runs.assign(tool=runs["route"])], join="inner")
+        found += unused_rules(config, regimes, spares_tables=True)
+    return [Alert("doubtful-limits", doubt) for doubt in found]
 
 
 def quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timestamp) -> list[Alert]:
@@ -126,9 +132,11 @@ def quarantine_jump(quarantine: pd.DataFrame, runs: pd.DataFrame, now: pd.Timest
     usual = max(
         _FEWEST_QUARANTINED, 3 * len(before) / RECENT.days, 0.05 * (now - runs["ingested_at"] <= _DAY).sum()
     )
-    if len(today) < usual and not (today["kind"] == "file").any():
+    files = today.loc[today["kind"] == "file", "source"]
+    if len(today) < usual and files.empty:
         return []
-    message = f"New entries in the quarantine within a day: {len(today):,}. See `vm quarantine`."
+    refused = f"Refused whole: {some(files)}. " if len(files) else ""
+    message = f"{refused}New entries in the quarantine within a day: {len(today):,}. See `vm quarantine`."
     return [Alert("quarantine-jump", message)]
 
 

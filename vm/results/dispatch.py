@@ -5,9 +5,9 @@ import pandas as pd
 from vm.config import Config
 from vm.history.sampling import is_first_of_lot
 from vm.results.comparison import newest_window
+from vm.results.conformance import chance_outside, with_states
 from vm.results.estimates import current_series, read_estimates
 from vm.results.status import measure_next
-from vm.schemas.results import AT_RISK
 from vm.store import Store
 from vm.store.lookup import is_in
 
@@ -32,7 +32,8 @@ def lots_to_measure(config: Config, store: Store, lots: int, slots: int) -> pd.D
     runs = runs[~is_in(runs["run_id"], window.measurements["run_id"])]
     runs = runs.merge(picks[["run_id", "target", "why", "rank"]], how="left")
     estimates = read_estimates(store, series=series, since=picks["processed_at"].min() - config.model.horizon)
-    runs["risk"] = runs["run_id"].map(estimates.groupby("run_id")["out_of_spec"].max())
+    at_risk = with_states(config, store, estimates).query("is_at_risk")
+    runs["risk"] = runs["run_id"].map(chance_outside(at_risk).fillna(1).groupby(at_risk["run_id"]).max())
 
     found = []
     for rank, best in enumerate(
@@ -63,7 +64,7 @@ def _choose_slots(lot: pd.DataFrame, count: int) -> dict[int, str]:
     whose errors are the least correlated with theirs.
     """
     picked = lot.dropna(subset="rank").sort_values("rank")
-    at_risk = lot[lot["risk"] >= AT_RISK]
+    at_risk = lot.dropna(subset="risk")
     urgent = picked.loc[(picked["why"] == "blind spot") | (picked["rank"] == picked["rank"].min()), "why"]
     riskiest = pd.Series(
         "at risk", at_risk.sort_values("risk", ascending=False).index.drop(urgent.index, errors="ignore")

@@ -1,17 +1,21 @@
 """The list of all that is not in use, and why."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
+from vm.config import Config
 from vm.history.known import read_measurements
 from vm.results.estimates import verdicts
 from vm.schemas.inputs import MAINTENANCE, QUARANTINE, READINGS, REPEAT, RUNS
-from vm.schemas.names import all_shown
+from vm.schemas.names import all_shown, key_values
 from vm.schemas.retired import CAUSES, as_entries
 from vm.schemas.table import LEFT_OUT, WITHDRAWN
 from vm.store import Store
 
-__all__ = ["read_quarantine", "read_retired"]
+__all__ = ["KINDS", "entries_by_wafer", "gravest_first", "read_quarantine", "read_retired"]
 
+KINDS = ("file", "run", "row", "measurement", "reading")  # of entries, the gravest first
 _IDENTITY = {
     RUNS: ["key", "started_at"],
     READINGS: ["key", "target", "site", "measured_at", "sampled_at", "value"],
@@ -29,6 +33,34 @@ def read_quarantine(store: Store) -> pd.DataFrame:
     )
     rows["found_at"] = rows["decided_at"].where(is_excluded, rows["ingested_at"])
     return _listed([store.read(QUARANTINE), rows.dropna(subset="reason")])
+
+
+def gravest_first(entries: pd.DataFrame) -> pd.DataFrame:
+    """Sort entries by their kind, and then newest first. A damaged file leads the entries that it caused."""
+    ranks = entries["kind"].map(KINDS.index)
+    order = entries.assign(rank=ranks).sort_values(
+        ["rank", "found_at"], ascending=[True, False], kind="stable"
+    )
+    return order.drop(columns="rank")
+
+
+def entries_by_wafer(config: Config, store: Store) -> pd.DataFrame:
+    """Return what ingest refused of named wafers, with the `lot` if it is a part of the key.
+
+    A measurement has a row for each `run_id` of its wafer, or one without if the wafer has no run.
+    """
+    sensors = config.sensors
+    joined_by = list(config.metrology.key or sensors.key)
+
+    def with_lots(rows: pd.DataFrame, key: Sequence[str]) -> pd.DataFrame:
+        return rows.assign(lot=key_values(rows, key, [lot]) if (lot := sensors.lot or "") in key else "")
+
+    entries = store.read(QUARANTINE)
+    results = entries[entries["target"].isin(config.metrology.all_targets)]
+    runs = store.read(RUNS, columns=list(RUNS.columns)) if len(results) else RUNS.empty()
+    names = runs[["run_id"]].assign(key=key_values(runs, sensors.key, joined_by)).drop_duplicates()
+    results = with_lots(results, joined_by).merge(names, how="left")
+    return pd.concat([results, with_lots(entries[entries["kind"] == "run"], sensors.key)], ignore_index=True)
 
 
 def read_retired(store: Store, names: list[str], *, with_superseded: bool = False) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from vm.results import alerts
 from vm.results.alerts import RECENT, Alert, change_alert
 from vm.results.capability import capability
 from vm.results.comparison import Comparison, comparisons, newest_window
+from vm.results.conformance import with_states
 from vm.results.estimates import accepted_measurements, current_series, read_estimates, verdicts
 from vm.results.evidence import Evidence
 from vm.results.fitness import Fitness
@@ -34,7 +35,8 @@ class Status:
     newest_run_at: pd.Timestamp | None
     runs: int
     measured: int
-    recent: pd.DataFrame  # the latest estimates of the last seven days of runs
+    recent: pd.DataFrame  # the latest estimates of the last seven days of runs, `with_states`
+    at_risk: dict[str, pd.DataFrame]  # by target with a spec: the recent wafers at risk, newest first
     quarantine: pd.DataFrame
     comparisons: list[Comparison]
     fitness: dict[str, Fitness]  # by target
@@ -72,12 +74,17 @@ class Status:
         """Count the recent runs that have a tool fault."""
         return int(self.recent.loc[has_tool_fault(self.recent), "run_id"].nunique())
 
+    def count_at_risk(self, target: str) -> int | None:
+        """Count a target's recent wafers at risk. Return None if it has no spec."""
+        return len(self.at_risk[target]) if target in self.at_risk else None
+
     def as_dict(self) -> dict[str, Any]:
         """Return what `vm status --json` prints."""
         return {
             "name": self.name,
             "targets": {
                 comparison.target: _figures(comparison, self.fitness[comparison.target])
+                | {"at_risk": self.count_at_risk(comparison.target)}
                 | {"capability": _records(self.capability, comparison.target)}
                 for comparison in self.comparisons
             },
@@ -100,7 +107,9 @@ def read_status(
     quarantine = read_quarantine(store)
     compared = (at_hand or {}).get(series.name) or comparisons(config, store, series, window)
     measured = accepted_measurements(store, series)
-    recent = read_estimates(store, series=series, since=since)
+    recent = read_estimates(store, since=since, with_inbox=True)
+    recent = with_states(config, store, recent[recent["target"].isin(config.metrology.all_targets)])
+    at_risk = recent[recent["is_at_risk"]][::-1]
     changes = store.read(CHANGES, series=series.name)
     needs_window = config.specs and len(window.runs)
     latest = (
@@ -118,6 +127,7 @@ def read_status(
         runs=len(runs),
         measured=accepted_measurements(store)["run_id"].nunique(),
         recent=recent,
+        at_risk={target: at_risk[at_risk["target"] == target] for target in config.specs},
         quarantine=quarantine,
         comparisons=compared,
         fitness={comparison.target: Fitness.of(comparison, config) for comparison in compared},
@@ -127,7 +137,7 @@ def read_status(
             *alerts.stale_feed(config, newest, now),
             *alerts.measurements_stopped(window, ever_measured),
             *alerts.gauge_change(window, verdicts(store, series)),
-            *alerts.doubtful_limits(config, window),
+            *alerts.doubtful_limits(config, window, runs),
             *alerts.drift(store, series),
             *on_settings,
             *alerts.rows_missing(store),

@@ -47,23 +47,36 @@ function waferMaps(target, number) {
   const values = sides.flatMap(([, sites]) => sites.filter(Boolean).map(({ value }) => value));
   const least = Math.min(...values), most = Math.max(...values);
 
-  function dot({ value, half }, site) {
-    const isOutside = value < (lower ?? -Infinity) || value > (upper ?? Infinity);
-    const text = withInterval(target, value, half && value - half, value + half);
+  const isOutside = ({ value }) => value < (lower ?? -Infinity) || value > (upper ?? Infinity);
+  const inWords = ({ value, half }) => withInterval(target, value, half && value - half, value + half);
+  const readout = make("output", {}, "Tap or point at a site for its value.");
+
+  function dot(found, site) {
     return svg("circle", {
-      cx: points[site][0], cy: points[site][1], r: size, fill: mapColour((value - least) / (most - least || 1)),
-      stroke: isOutside ? INK : "white", "stroke-width": isOutside ? 0.03 : 0.005,
-    }, svg("title", {}, `${maps.sites[site]}: ${text}`));
+      "data-site": site, cx: points[site][0], cy: points[site][1], r: size, fill: mapColour((found.value - least) / (most - least || 1)),
+      stroke: isOutside(found) ? INK : "white", "stroke-width": isOutside(found) ? 0.03 : 0.005,
+    }, svg("title", {}, `${maps.sites[site]}: ${inWords(found)}`));
+  }
+  /** Give the values of the site nearest to the pointer, since a finger is larger than a site. */
+  function read(event) {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(event.currentTarget.getScreenCTM().inverse());
+    const distance = (site) => Math.hypot(points[site][0] - x, points[site][1] - y);
+    const [site] = indices(points).filter((n) => sides.some(([, sites]) => sites[n])).sort((a, b) => distance(a) - distance(b));
+    for (const circle of all("[data-site]", readout.parentElement)) circle.classList.toggle("chosen", circle.dataset.site === String(site));
+    readout.replaceChildren(
+      make("b", {}, `Site ${maps.sites[site]}`), (lower ?? upper) === null ? "" : `, spec ${limitsInWords(lower, upper)}`,
+      ...sides.filter(([, sites]) => sites[site]).map(([name, sites]) =>
+        make("span", {}, `${name} ${inWords(sites[site])}`, isOutside(sites[site]) && make("em", {}, ", outside"))));
   }
   const scale = make("i", {});
   scale.style.background = `linear-gradient(to right, ${[0, 0.5, 1].map(mapColour)})`;
   return make("div", { className: "map" },
     ...sides.map(([name, sites]) => make("figure", {},
-      svg("svg", { viewBox: "-1.05 -1.05 2.1 2.1", role: "img", "aria-label": `${name} map` },
+      Object.assign(svg("svg", { viewBox: "-1.05 -1.05 2.1 2.1", role: "img", "aria-label": `${name} map` },
         svg("circle", { r: 1.03, fill: "white", stroke: maps.x ? GREY : "none", "stroke-width": 0.01 }),
-        ...sites.flatMap((found, site) => (found ? [dot(found, site)] : []))),
+        ...sites.flatMap((found, site) => (found ? [dot(found, site)] : []))), { onpointerdown: read, onpointermove: read }),
       make("figcaption", {}, name))),
-    make("p", {}, written(target, least), scale, written(target, most)));
+    make("p", {}, written(target, least), scale, written(target, most)), readout);
 }
 
 function showNewestMaps(element, target) {

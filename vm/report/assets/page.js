@@ -20,14 +20,6 @@ unpack().then((data) => {
     document.body.ariaBusy = "false";
   }
 
-  for (const control of all("[data-shows]")) {
-    control.addEventListener("click", () => {
-      const chosen = control.dataset.shows;
-      for (const button of all("nav button")) button.ariaPressed = String(button.dataset.shows === chosen);
-      for (const part of all("[data-target]")) part.hidden = part.dataset.target !== chosen;
-      drawShown();
-    });
-  }
   for (const box of all(".order input")) {
     box.addEventListener("change", () => {
       for (const element of box.closest("section").querySelectorAll(".chart")) Plotly.purge(element);
@@ -37,6 +29,13 @@ unpack().then((data) => {
   for (const details of all("details")) details.addEventListener("toggle", drawShown);
   for (const legend of all(".contexts")) listContexts(legend, targetOf(legend));
   for (const element of all(".newest-maps")) showNewestMaps(element, targetOf(element));
-  offerWaferSearch(data);
-  drawShown();
+  const search = offerWaferSearch(data);
+  followAddress(({ find, target, at = find && "top" }) => {
+    const number = String(Math.max(targets.findIndex(({ name }) => name === target), 0));
+    for (const tab of all("nav a")) tab.ariaCurrent = String(tab.dataset.shows === number);
+    for (const part of all("[data-target]")) part.hidden = part.dataset.target !== number;
+    search(find);
+    drawShown();
+    return document.getElementById(`${at}-${number}`) ?? document.getElementById(at);
+  });
 });

@@ -13,12 +13,9 @@ const HOVER_LINE = new RegExp(`\\S.{0,${Math.min(69, Math.floor(innerWidth / 19)
 
 // Plotly reads tags in labels. Hovers are given as finished text, never as templates, so `%{x}` stays too.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const minute = (ms) => new Date(ms).toISOString().slice(0, 16).replace("T", " ");
 const percent = (share) => `${Math.round(100 * share)}%`;
-const chance = (share) => `${share < 0.005 ? "under 1%" : percent(Math.min(share, 0.99))} chance`;
-const counted = (count) => count.toLocaleString("en-US");
+const chance = (share) => (share < 0.005 ? "under 1%" : percent(Math.min(share, 0.99)));
 const written = (target, value) => value.toFixed(target.decimals);
-const indices = (list) => [...list.keys()];
 
 /** Return a hover's text: a bold title, and the lines that are not false or empty. */
 function hover(title, ...lines) {

@@ -30,7 +30,9 @@ function describeWafer(target, wafers, row) {
     of("estimate") !== null && `Estimate: ${text("estimate")}`,
     of("lower") !== null && `Interval: ${text("lower")} to ${text("upper")}`,
     of("measured") !== null && `Measured: ${text("measured")}`,
-    of("measured") === null && of("out_of_spec") > 0 && `Out of spec: ${chance(of("out_of_spec"))}`,
+    of("measured") === null && of("out_of_spec") > 0 && `Chance outside: ${chance(of("out_of_spec"))}`,
+    of("measured") === null && of("site_out_of_spec") > 0 && `At some site: ${chance(of("site_out_of_spec"))}`,
+    of("sites_outside") && `Sites out of spec: ${of("sites_outside")}`,
     // A narrow chart has no room for more. The search gives it all.
     of("reason") && `Trust ${of("trust")}${IS_NARROW ? "" : `: ${of("reason")}`}`,
     of("drivers") && !IS_NARROW && `Sensors: ${of("drivers")}`,
@@ -39,6 +41,7 @@ function describeWafer(target, wafers, row) {
 
 function waferTraces(target, wafers, rows, x, [from, to], width) {
   const { estimate, measured, lower, upper } = wafers;
+  const value = measured.map((reading, row) => reading ?? estimate[row]);
   const placeOf = colourPlaces(target), colourOf = (row) => placeOf(wafers.context[row]);
   const sliceOf = (row) => Math.floor((SLICES * (x[row] - from)) / (to - from)) * COLOURS.length + colourOf(row);
   const marks = (subset, values, name, marker) => ({
@@ -64,6 +67,9 @@ function waferTraces(target, wafers, rows, x, [from, to], width) {
     ...COLOURS.map((color, place) =>
       marks(estimated.filter((row) => colourOf(row) === place), estimate, "estimate", { color, size })),
     marks(untrusted, estimate, "low trust", { ...LOW_TRUST, size: size + 3 }),
+    marks(thinned(having(value).filter((row) => wafers.is_at_risk[row]), value), value, "at risk", {
+      symbol: "square-open", size: size + 7, color: RED, line: { width: 1.2 },
+    }),
     marks(thinned(having(measured), measured), measured, "measured", {
       symbol: "diamond", size: isCrowded ? 3.5 : size + 3, color: INK, line: { color: "white", width: isCrowded ? 0 : 0.6 },
     }),
