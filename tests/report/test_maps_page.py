@@ -17,13 +17,24 @@ def test_the_demos_page_draws_the_exported_maps_and_each_products_limits(tmp_pat
     assert page.locator(".newest-maps figcaption").all_inner_texts() == ["Estimated", "Measured", "Estimated"]
     assert page.locator(".capability tbody tr").count() == len(wafers.groupby(["chamber", "product"]))
 
+    rules = step.config.specs["thickness_nm"].by
+    centres = {rule.where["product"][0]: (rule.lower + rule.upper) / 2 for rule in rules}
+    rows = step.estimates().dropna(subset="measured")
+    deviations = page.evaluate(
+        "all('[data-chart=trend]').flatMap(c => c.data).filter(t => t.name == 'measured').flatMap(t => t.y)"
+    )
+    assert sorted(deviations) == pytest.approx(
+        sorted(rows["measured"] - rows["product"].map(centres)), abs=0.01
+    )
+
+    page.get_by_label("Show absolute values").check()
+    page.wait_for_selector("body[aria-busy=false]")
     drawn = page.evaluate(
         "all('[data-chart=trend]').flatMap(c => c.data).filter(t => t.name == 'limits').flatMap(t => t.y)"
     )
-    rules = step.config.specs["thickness_nm"].by
     assert set(drawn) - {None} == {limit for rule in rules for limit in rule.pair()}
 
-    wafer = step.estimates().dropna(subset="measured")["wafer"].iloc[-1]
+    wafer = rows["wafer"].iloc[-1]
     page.fill("#find", wafer)
     titles = page.locator("#found svg title").all_text_contents()
     shown = [[float(number) for number in re.findall(r"-?[\d.]+", title)] for title in titles]

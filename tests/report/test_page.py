@@ -75,7 +75,9 @@ def test_the_counts_and_wafers_at_risk_are_those_of_the_export(page, latest, con
     tiles = page.locator(".tile b").all_inner_texts()
     assert (tiles[0], tiles[1], tiles[3]) == ("260", f"{is_measured.mean():.1%}", str(len(risks)))
     assert len(risks)
-    assert page.locator(".risks td:first-child").all_inner_texts() == list(risks["wafer"])[::-1]
+    assert page.locator(".risks td:first-child").all_inner_texts() == list(
+        risks[::-1].sort_values("measured", key=pd.isna, kind="stable")["wafer"]
+    )
 
 
 def test_the_charts_hold_the_exported_numbers(page, latest, live):

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -225,7 +226,10 @@ def _print_outcome(outcome: Outcome) -> None:
         out.print(f"  {line}")
     for note in [
         *outcome.notes,
-        *(change_alert(change).message for change in outcome.tally.changes[-5:]),
+        *(
+            change_alert(change).message
+            for change in sorted(outcome.tally.changes, key=itemgetter("happened_at"))[-5:]
+        ),
     ]:
         out.print(f"Note: {note}")
     for comparison in outcome.comparisons:

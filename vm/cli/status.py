@@ -98,9 +98,13 @@ def _print_status(found: Status) -> None:
     if len(found.capability):
         out.print("Process capability, allowing for the estimates' error", style="bold")
         _print_capability(found.capability)
-    out.print("Alerts" if found.alerts else "No alerts", style="bold")
-    for alert in found.alerts:
-        out.print(f"  {alert.kind}: {alert.message}", style="yellow" if alert.is_condition else None)
+    out.print("Alerts" if found.conditions else "No alerts", style="bold")
+    for alert in found.conditions:
+        out.print(f"  {alert.kind}: {alert.message}", style="yellow")
+    if found.changes:
+        out.print("Changes on the tools", style="bold")
+    for change in found.changes:
+        out.print(f"  {change.message}")
     if len(found.picks):
         out.print("Measure next", style="bold")
         print_picks(found.picks)

@@ -34,7 +34,9 @@ def counts(outcome: Outcome, status: Status) -> str:
 
 
 def alerts(status: Status) -> str:
-    return _bullets(f"{alert.kind}: {alert.message}" for alert in status.alerts) or "No alerts."
+    conditions = _bullets(f"{alert.kind}: {alert.message}" for alert in status.conditions) or "No alerts."
+    changes = _bullets(change.message for change in status.changes)
+    return f"{conditions}\n\n**Changes on the tools**\n\n{changes}" if changes else conditions
 
 
 def quarantine(status: Status) -> str:
@@ -71,8 +73,7 @@ def wafers_at_risk(status: Status) -> str:
         sections += [f"**{escaped(target)}**", sentences.at_risk(status, target)]
         if len(risks):
             header = ["Wafer", "Tool", "Processed (UTC)", "State", "Against its limits"]
-            listed = risks.sort_values("state", kind="stable").head(_MOST_ROWS)
-            sections.append(_table(header, map(_risk_cells, listed.itertuples())))
+            sections.append(_table(header, map(_risk_cells, risks.head(_MOST_ROWS).itertuples())))
         if len(risks) > _MOST_ROWS:
             sections.append(f"These are the worst and newest {_MOST_ROWS}. `vm report` lists more.")
     return "\n\n".join(sections) or "The config has no `[specs]`, so there is no risk to tell."

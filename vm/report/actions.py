@@ -5,8 +5,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from vm.report import sentences
-from vm.report.attention import tool_faults, untrusted
+from vm.report.attention import reason_counts, tool_faults, untrusted
 from vm.results.status import Status
+from vm.schemas.names import all_shown, some
 
 __all__ = ["Action", "actions"]
 
@@ -25,8 +26,9 @@ def actions(status: Status) -> list[Action]:
         states = sentences.by_state(risks.groupby("run_id")["state"].min())
         found.append(Action(f"Review {_wafers(risks)} at risk", "risks", _by_target(risks), states))
     if len(faults := tool_faults(status.recent)):
-        text = f"Check the tool faults that the sensors show on {_wafers(faults)}"
-        found.append(Action(text, "faults", _by_target(faults)))
+        tools = some(sorted(set(all_shown(faults["tool"])) - {""}))
+        text = f"Check the tool faults of {_wafers(faults)}"
+        found.append(Action(text, "faults", _by_target(faults), tools and f"on {tools}"))
     if len(status.picks):
         has_blind_spots = any(comparison.blind_spots for comparison in status.comparisons)
         text = (
@@ -34,8 +36,9 @@ def actions(status: Status) -> list[Action]:
         )
         found.append(Action(text, "picks", {}))
     if len(doubtful := untrusted(status.recent)):
+        reason = reason_counts(doubtful).idxmax()
         text = f"Do not rely on the estimates of {_wafers(doubtful)}"
-        found.append(Action(text, "untrusted", _by_target(doubtful)))
+        found.append(Action(text, "untrusted", _by_target(doubtful), f"most often, {reason}"))
     return found
 
 

@@ -3,9 +3,17 @@
 import pandas as pd
 
 from vm.report.reasons import kinds_of
-from vm.results.status import has_tool_fault
+from vm.results.status import Status, has_tool_fault
+from vm.store.lookup import is_in
 
-__all__ = ["reason_counts", "tool_faults", "untrusted"]
+__all__ = ["at_risk", "reason_counts", "tool_faults", "untrusted"]
+
+
+def at_risk(estimates: pd.DataFrame, status: Status) -> pd.DataFrame:
+    """Return the wafers at risk: the last seven days' first, then the worst, then the newest."""
+    rows = estimates[estimates["is_at_risk"]].iloc[::-1]
+    rows = rows.assign(is_older=~is_in(rows["run_id"], status.recent["run_id"]))
+    return rows.sort_values(["is_older", "state"], kind="stable")
 
 
 def untrusted(estimates: pd.DataFrame) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Status:
     runs: int
     measured: int
     recent: pd.DataFrame  # the latest estimates of the last seven days of runs, `with_states`
-    at_risk: dict[str, pd.DataFrame]  # by target with a spec: the recent wafers at risk, newest first
+    at_risk: dict[str, pd.DataFrame]  # by target with a spec: the recent wafers at risk, worst first
     quarantine: pd.DataFrame
     comparisons: list[Comparison]
     fitness: dict[str, Fitness]  # by target
@@ -64,6 +64,11 @@ class Status:
     def conditions(self) -> list[Alert]:
         """Return the alerts that ask for action, leaving out routine changes."""
         return [alert for alert in self.alerts if alert.is_condition]
+
+    @property
+    def changes(self) -> list[Alert]:
+        """Return the recent changes on the tools, such as maintenance."""
+        return [alert for alert in self.alerts if not alert.is_condition]
 
     @property
     def recent_trust(self) -> dict[str, int]:
@@ -109,8 +114,8 @@ def read_status(
     measured = accepted_measurements(store, series)
     recent = read_estimates(store, since=since, with_inbox=True)
     recent = with_states(config, store, recent[recent["target"].isin(config.metrology.all_targets)])
-    at_risk = recent[recent["is_at_risk"]][::-1]
-    changes = store.read(CHANGES, series=series.name)
+    at_risk = recent[recent["is_at_risk"]][::-1].sort_values("state", kind="stable")
+    changes = store.read(CHANGES, series=series.name).sort_values("happened_at", kind="stable")
     needs_window = config.specs and len(window.runs)
     latest = (
         read_estimates(store, series=series, since=window.runs["started_at"].min(), as_evidence=True)

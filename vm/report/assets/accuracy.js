@@ -1,13 +1,14 @@
 // How far the estimates were from the measurements: wafer by wafer, over time, and by tool.
 
 function drawPairs(element, target) {
-  const { pairs } = target, { measured, estimate } = pairs, rows = indices(measured);
+  const { pairs } = target, { levelOf, suffix } = scaleOf(element, target), rows = indices(pairs.key);
+  const [measured, estimate] = [pairs.measured, pairs.estimate].map((values) => less(values, pairs.context, levelOf));
   const placeOf = colourPlaces(target);
   const describe = (row) => hover(
     pairs.key[row],
     [minute(pairs.processed_at[row]), pairs.tool[row], pairs.context[row]].filter(Boolean).join(" · "),
-    `Estimate: ${written(target, estimate[row])}`,
-    `Measured: ${written(target, measured[row])}`,
+    `Estimate: ${written(target, pairs.estimate[row])}`,
+    `Measured: ${written(target, pairs.measured[row])}`,
   );
   const values = Float64Array.from([...measured, ...estimate]).sort(), ends = [values[0], values.at(-1)];
   const size = rows.length > 500 ? 4 : 6;
@@ -16,7 +17,7 @@ function drawPairs(element, target) {
     ...COLOURS.map((color, place) => markers(
       rows.filter((row) => placeOf(pairs.context[row]) === place), measured, estimate, describe, { color, size, opacity: 0.7 })),
     markers(rows.filter((row) => pairs.trust[row] !== "ok"), measured, estimate, describe, { ...LOW_TRUST, size: size + 3 }),
-  ], { xaxis: axis(`Measured ${target.name}`), yaxis: axis("Estimate") });
+  ], { xaxis: axis(`Measured ${target.name}${suffix}`), yaxis: axis(`Estimate${suffix}`) });
 }
 
 function drawPeriods(element, target) {

@@ -20,9 +20,9 @@ unpack().then((data) => {
     document.body.ariaBusy = "false";
   }
 
-  for (const box of all(".order input")) {
+  for (const box of all(".options input")) {
     box.addEventListener("change", () => {
-      for (const element of box.closest("section").querySelectorAll(".chart")) Plotly.purge(element);
+      for (const element of box.closest("[data-target]").querySelectorAll("[data-chart=trend], [data-chart=pairs]")) Plotly.purge(element);
       drawShown();
     });
   }

@@ -29,6 +29,16 @@ function colourPlaces(target) {
   return (context) => places.get(context) ?? COLOURS.length - 1;
 }
 
+const isTicked = (element, name) => element.closest("[data-target]").querySelector(`[name=${name}]`)?.checked;
+
+/** Return what a chart takes from each context's values, and a word for the axis if that is anything. */
+function scaleOf(element, { levels }) {
+  if (!levels || isTicked(element, "absolute")) return { levelOf: () => 0, suffix: "" };
+  return { levelOf: (context) => levels[context] ?? 0, suffix: ", deviation" };
+}
+
+const less = (values, contexts, levelOf) => values.map((value, row) => (value === null ? null : value - levelOf(contexts[row])));
+
 function markers(rows, x, y, describe, marker) {
   return {
     type: "scatter", mode: "markers", marker, hoverinfo: "text",

@@ -39,8 +39,8 @@ function describeWafer(target, wafers, row) {
   );
 }
 
-function waferTraces(target, wafers, rows, x, [from, to], width) {
-  const { estimate, measured, lower, upper } = wafers;
+function waferTraces(target, wafers, levelOf, rows, x, [from, to], width) {
+  const [estimate, measured, lower, upper] = ["estimate", "measured", "lower", "upper"].map((column) => less(wafers[column], wafers.context, levelOf));
   const value = measured.map((reading, row) => reading ?? estimate[row]);
   const placeOf = colourPlaces(target), colourOf = (row) => placeOf(wafers.context[row]);
   const sliceOf = (row) => Math.floor((SLICES * (x[row] - from)) / (to - from)) * COLOURS.length + colourOf(row);
@@ -76,8 +76,21 @@ function waferTraces(target, wafers, rows, x, [from, to], width) {
   ].filter((trace) => trace.x.length);
 }
 
+/** Return a tool's limits as they are drawn, each with its `contexts`, or with none if it holds for all. */
+function drawnLimits({ wafers, limits }, levelOf) {
+  const every = [...new Set(wafers.context)], drawn = new Map();
+  for (const { side, value: limit, contexts } of limits) {
+    for (const context of contexts ?? every) {
+      const value = Number((limit - levelOf(context)).toPrecision(9)), id = `${side} ${value}`;
+      if (!drawn.has(id)) drawn.set(id, { side, value, contexts: [] });
+      drawn.get(id).contexts.push(context);
+    }
+  }
+  return [...drawn.values()].map((limit) => ({ ...limit, contexts: limit.contexts.length < every.length && limit.contexts }));
+}
+
 /** Draw the limits that differ among a tool's contexts, each along the stretches of wafers that it holds for. */
-function limitTrace({ wafers, limits }, rows, x) {
+function limitTrace(wafers, limits, rows, x) {
   const points = [], margin = (x[rows.at(-1)] - x[rows[0]]) / 1000;
   for (const { value, contexts } of limits.filter((limit) => limit.contexts)) {
     const holds = (place) => contexts.includes(wafers.context[rows[place]]);
@@ -138,20 +151,23 @@ function byOrder({ wafers: { processed_at: time }, changes }) {
 }
 
 async function drawTrend(element, target) {
-  const tool = target.tools[element.dataset.tool], limits = tool.limits.filter(({ contexts }) => !contexts);
-  const x = element.closest("section").querySelector(".order input").checked ? byClock(target, tool) : byOrder(tool);
+  const tool = target.tools[element.dataset.tool], { levelOf, suffix } = scaleOf(element, target);
+  const drawn = drawnLimits(tool, levelOf), limits = drawn.filter(({ contexts }) => !contexts);
+  const x = isTicked(element, "idle") ? byClock(target, tool) : byOrder(tool);
 
   function show(span) {
     const rows = indices(x.wafers).filter((row) => span[0] <= x.wafers[row] && x.wafers[row] <= span[1]);
     const marks = changeMarks(tool.changes, x.changes, span), width = element.clientWidth;
     element.previousElementSibling.querySelector(".thinned").textContent =
       rows.length > MOST_WAFERS ? "Showing the highs and lows; zoom in for every wafer." : "";
-    const traces = [...waferTraces(target, tool.wafers, rows, x.wafers, span, width), limitTrace(tool, rows, x.wafers)];
+    const traces = [
+      ...waferTraces(target, tool.wafers, levelOf, rows, x.wafers, span, width), limitTrace(tool.wafers, drawn, rows, x.wafers),
+    ];
     return plot(element, [...traces.filter((trace) => trace.x.length), ...marks.traces], {
       margin: { l: IS_NARROW ? 44 : 64, r: limits.length && !IS_NARROW ? 76 : 12, t: 10, b: 42 },
       xaxis: axis("", { range: [...span], automargin: false, tickangle: 0, ticks: "outside", ticklen: 6, tickcolor: RULE,
         ...x.ticks(rows, width) }),
-      yaxis: axis(target.name, { domain: [0, 0.92], fixedrange: true }),
+      yaxis: axis(target.name + suffix, { domain: [0, 0.92], fixedrange: true }),
       yaxis2: { domain: [0.93, 1], visible: false, fixedrange: true },
       shapes: [...limits.map(({ value }) => level(value, RED)), ...marks.shapes],
       annotations: limits.map(({ side, value: limit }) => ({
