@@ -52,7 +52,7 @@ def test_a_lot_is_listed_whole_with_its_worst_wafers_first(page, tmp_path):
     states = found(page, "k110")
     page.screenshot(path=tmp_path / "lot.png")
     assert set(states) == {f"K110 / {slot}" for slot in range(1, 26)}
-    assert list(states.items())[:2] == [("K110 / 3", "out of spec"), ("K110 / 5", "site out of spec")]
+    assert list(states.items())[:2] == [("K110 / 3", "out of spec"), ("K110 / 5", "out of spec at a site")]
     assert [states[f"K110 / {slot}"] for slot in (7, 12, 25)] == [*["may be out of spec"] * 2, "not known"]
     worst = page.locator(".wafer").first
     assert re.search(r"depth: measured 110\.\d+; spec 90 to 110, sites 85 to 115", worst.inner_text())

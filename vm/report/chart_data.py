@@ -68,8 +68,9 @@ def levels_of(target: Target) -> Levels | None:
     """Return each context's level, if those lie so far apart that a chart would show little else."""
     rows = target.estimates
     values = rows["measured"].fillna(rows["estimate"])
-    medians = values.groupby(rows["context"]).median().dropna()
-    usual = (values - rows["context"].map(medians)).abs().median()
+    by_context = values.groupby(rows["context"])
+    medians = by_context.median().dropna()
+    usual = (values - by_context.transform("median")).abs().median()
     if not medians.max() - medians.min() > _FAR_APART * usual:
         return None
     centres = ((rows["lsl"] + rows["usl"]) / 2).groupby(rows["context"]).median()

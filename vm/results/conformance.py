@@ -16,7 +16,7 @@ from vm.store import Store
 __all__ = ["NOT_KNOWN", "RISKS", "STATES", "chance_outside", "result_in_words", "states_of", "with_states"]
 
 NOT_KNOWN = "not known"
-RISKS = ("out of spec", "site out of spec", "may be out of spec")  # a wafer in one of these is at risk
+RISKS = ("out of spec", "out of spec at a site", "may be out of spec")  # a wafer in one of these is at risk
 STATES = (*RISKS, NOT_KNOWN, "likely in spec", "in spec", "no limits")  # the worst first
 
 _KEY = ["run_id", "target"]

@@ -54,7 +54,7 @@ function waferMaps(target, number) {
   function dot(found, site) {
     return svg("circle", {
       "data-site": site, cx: points[site][0], cy: points[site][1], r: size, fill: mapColour((found.value - least) / (most - least || 1)),
-      stroke: isOutside(found) ? INK : "white", "stroke-width": isOutside(found) ? 0.03 : 0.005,
+      stroke: isOutside(found) ? RED : "white", "stroke-width": isOutside(found) ? 0.03 : 0.005,
     }, svg("title", {}, `${maps.sites[site]}: ${inWords(found)}`));
   }
   /** Give the values of the site nearest to the pointer, since a finger is larger than a site. */
