@@ -37,8 +37,8 @@ def estimates():
     return rows.assign(target="膜厚", processed_at=times, context="", trust="ok", reason="", **interval)
 
 
-def drawn(estimates):
-    return ElementTree.fromstring(base64.b64decode(artifacts.chart(CONFIG, estimates).split(",")[1][:-1]))
+def drawn(estimates, config=CONFIG):
+    return ElementTree.fromstring(base64.b64decode(artifacts.chart(config, estimates).split(",")[1][:-1]))
 
 
 def heights(panel, kind):
@@ -59,6 +59,18 @@ def test_the_chart_has_a_panel_for_each_tool_with_the_limits_and_leaves_text_to_
 def test_a_recipe_with_other_limits_has_its_own_panel(estimates):
     estimates.loc[0, "context"] = "thin"
     assert drawn(estimates).find(f"{SVG}g")[0].text == "膜厚 on A, thin, spec up to 50"
+
+
+def test_products_far_apart_share_a_tools_panel_as_deviations(estimates):
+    rules = [{"recipe": "thick", "lower": 990.1, "upper": 1010.1}]
+    config = Config.model_validate(
+        SETTINGS | {"specs": {"膜厚": {"lower": 90, "upper": 110, "by": rules}}}, context={"folder": Path()}
+    )
+    thin = estimates[:2]
+    thick = thin.assign(context="thick", **(thin[["estimate", "lower", "upper"]] + 900.1))
+    (panel,) = drawn(pd.concat([thin, thick], ignore_index=True), config).findall(f"{SVG}g")
+    assert panel[0].text == "膜厚 on A, less its spec's centre, spec -10 to 10"
+    assert heights(panel, "estimate")[:2] == heights(panel, "estimate")[2:]
 
 
 def test_the_chart_copes_with_one_wafer_and_says_what_it_leaves_out(estimates):

@@ -1,31 +1,26 @@
 """The numbers behind the charts and the search, as the page's scripts take them."""
 
 from math import floor, isfinite, log10
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from vm.report import accuracy
 from vm.report.contents import Contents, Target
+from vm.report.levels import levels_of
 from vm.report.reasons import MEANINGS
 from vm.report.verdict import TONES
 from vm.results.conformance import NOT_KNOWN, STATES
 from vm.schemas.names import all_shown, shown
 from vm.schemas.results import change_in_words
 
-__all__ = ["STATE_BADGES", "data_of", "decimals_of", "levels_of", "newest_runs", "tools_of"]
+__all__ = ["STATE_BADGES", "data_of", "decimals_of", "newest_runs", "tools_of"]
 
 STATE_BADGES = [{"name": state, "tone": TONES[state]} for state in STATES]  # a row gives its place here
 _WAFER = ["key", "processed_at", "estimate", "measured"]
 _TREND = [*_WAFER, "number", "lot", "context", "lower", "upper", "trust", "reason", "drivers"]
 _STATE = ["state", "is_at_risk", "out_of_spec", "site_out_of_spec", "sites_outside", "other_result"]
 _VERSION = ["number", "title", "made_at", "cause", "skipped", "estimate", "lower", "upper"]
-_FAR_APART = 15  # median absolute deviations, or ten standard deviations
-
-
-class Levels(NamedTuple):
-    name: str
-    by_context: pd.Series
 
 
 def data_of(contents: Contents) -> dict[str, Any]:
@@ -64,24 +59,9 @@ def decimals_of(target: Target) -> int:
     return min(max(2 - floor(log10(size)), 0), 30)
 
 
-def levels_of(target: Target) -> Levels | None:
-    """Return each context's level, if those lie so far apart that a chart would show little else."""
-    rows = target.estimates
-    values = rows["measured"].fillna(rows["estimate"])
-    by_context = values.groupby(rows["context"])
-    medians = by_context.median().dropna()
-    usual = (values - by_context.transform("median")).abs().median()
-    if not medians.max() - medians.min() > _FAR_APART * usual:
-        return None
-    centres = ((rows["lsl"] + rows["usl"]) / 2).groupby(rows["context"]).median()
-    if centres.map(isfinite).all():
-        return Levels("its spec's centre", centres)
-    return Levels("its context's median", medians)
-
-
 def _charts(contents: Contents, target: Target) -> dict[str, Any]:
     decimals = decimals_of(target)
-    levels = levels_of(target)
+    levels = levels_of(target.estimates)
     rows = target.estimates
     evidence = target.comparison.evidence
     changes = contents.changes

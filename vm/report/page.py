@@ -7,8 +7,9 @@ from vm.config.settings import listed
 from vm.pipeline.destinations import Place, write_file
 from vm.report import attention, reasons, sentences
 from vm.report.actions import actions
-from vm.report.chart_data import data_of, decimals_of, levels_of, tools_of
+from vm.report.chart_data import data_of, decimals_of, tools_of
 from vm.report.contents import Contents, read_contents
+from vm.report.levels import levels_of
 from vm.report.markup import packed, plotly, render_page, script_of
 from vm.report.verdict import TONES, fitness_verdict, verdict_of
 from vm.results.fitness import Fitness

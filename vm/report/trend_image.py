@@ -14,6 +14,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.history.limits import spec_limits
+from vm.report.levels import Levels, levels_of
 from vm.report.sentences import limits_in_words
 from vm.schemas.names import shown
 
@@ -63,10 +64,16 @@ def trend_svg(config: Config, estimates: pd.DataFrame) -> str:
         rows = all_rows.tail(_MOST_RUNS)
         limits = spec_limits(config, target, rows)
         rows = rows.assign(lsl=limits.lower, usl=limits.upper)
+        if levels := levels_of(rows):
+            columns = ["estimate", "lower", "upper", "measured", "lsl", "usl"]
+            rows[columns] = rows[columns].sub(rows["context"].map(levels.by_context), axis=0)
+            rows[["lsl", "usl"]] = rows[["lsl", "usl"]].astype(
+                "float32"
+            )  # so that equal tolerances stay equal
         groups = dict(iter(rows.groupby(["lsl", "usl", "tool"])))
         drawn = sorted(groups, key=lambda key: -len(groups[key]))[:_MOST_PANELS]
         for (lower, upper, tool), group in groups.items():
-            title = _title(target, group, (lower, upper))
+            title = _title(target, group, (lower, upper), levels)
             if (lower, upper, tool) in drawn:
                 alike = rows[(rows["lsl"] == lower) & (rows["usl"] == upper)]
                 axes = _axes(rows["processed_at"], alike, (lower, upper))
@@ -88,12 +95,13 @@ def trend_svg(config: Config, estimates: pd.DataFrame) -> str:
     )
 
 
-def _title(target: str, rows: pd.DataFrame, spec: _Spec) -> str:
+def _title(target: str, rows: pd.DataFrame, spec: _Spec, levels: Levels | None) -> str:
     tool = rows["tool"].iloc[0]
     contexts = rows["context"].unique()
     parts = [
         f"{target} on {shown(tool)}" if tool else target,
         shown(contexts[0]) if len(contexts) == 1 else "",
+        f"less {levels.name}" if levels else "",
         f"spec {limits_in_words(*spec)}" if np.isfinite(spec).any() else "",
     ]
     return ", ".join(filter(None, parts))
