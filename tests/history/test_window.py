@@ -40,3 +40,29 @@ def test_an_earlier_window_changes_nothing_in_the_next(fab, span):
     pd.testing.assert_frame_equal(found.categories, expected.categories)
     powers = (runs["power"] + (number % 25 == 5))[span]
     np.testing.assert_allclose(found.matrix(["power||value"])[:, 0], powers)
+
+
+@pytest.mark.parametrize("late_input", [False, True])
+def test_a_window_stays_as_it_was_when_others_continue_it(fab, late_input):
+    times = pd.date_range(fab.start, periods=30, freq="10min")
+    runs = pd.DataFrame({"wafer": [f"W{n:02}" for n in range(30)], "time": times, "power": np.arange(30.0)})
+    fab.set(sensors={"layout": "summary"}, upstream=[{"path": "before", "inputs": ["height"]}])
+
+    def window(rows, heights, earlier=None):
+        fab.write("fdc/runs.csv", rows)
+        fab.write("before/heights.csv", runs[["wafer"]].assign(height=1.5)[:heights])
+        fab.take_in()
+        history = History(fab.config, fab.store)
+        return load_window(history, history.at(fab.now, has_all_files=True), slice(0, len(rows)), earlier)
+
+    first = window(runs[:20], 10)
+    second = window(runs, 10 + late_input, first)
+    corrected = window(runs.assign(power=runs["power"] + (runs.index >= 20)), 10 + late_input, first)
+
+    assert np.shares_memory(first.X, second.X) != late_input
+    np.testing.assert_array_equal(first.matrix(["height||value"])[:, 0], [1.5] * 10 + [np.nan] * 10)
+    np.testing.assert_array_equal(second.matrix(["power||value"])[:, 0], range(30))
+    np.testing.assert_array_equal(corrected.matrix(["power||value"])[:, 0], [*range(20), *range(21, 31)])
+    assert second.begins_like(first, 20) != late_input
+    assert corrected.begins_like(second, 20)
+    assert not corrected.begins_like(second, 21)

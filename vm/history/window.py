@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from vm.history import tables
 from vm.history.features import (
     error_column,
     fill_features,
@@ -73,9 +74,9 @@ class Window:
         return (
             self.columns == other.columns
             and all(self.runs[name].array[:count].equals(other.runs[name].array[:count]) for name in _LABELS)
-            and np.array_equal(self.X[:count].view(np.int64), other.X[:count].view(np.int64))  # NaN too
+            and tables.are_same(self.X[:count], other.X[:count])
             and self.part_columns == other.part_columns
-            and np.array_equal(self.parts[:count].view(np.int32), other.parts[:count].view(np.int32))
+            and tables.are_same(self.parts[:count], other.parts[:count])
             and self.categories.columns.equals(other.categories.columns)
             and all(
                 texts[:count].equals(other.categories[name][:count])
@@ -162,8 +163,8 @@ def bare_window(known: Known, span: slice) -> Window:
 def load_window(history: History, known: Known, span: slice, earlier: Window | None = None) -> Window:
     """Lay out the known runs at some positions.
 
-    An `earlier` window of the same step changes nothing in the result. The runs that it has in the same
-    version and on the same tool are copied from it, which is far quicker than reading them.
+    An `earlier` window under the same settings changes nothing in the result. The runs that it has in the
+    same version and on the same tool are taken from it, which is far quicker than reading them.
     """
     bare = bare_window(known, span)
     runs = bare.runs
@@ -177,11 +178,12 @@ def load_window(history: History, known: Known, span: slice, earlier: Window | N
     shapes: list[_Block] = []
     texts = [earlier.categories.take(places[copied]).set_axis(copied)] if len(copied) else []
     if len(unread):
-        features = history.features(runs.take(unread))
+        unread_runs = runs.take(unread)
+        features = history.features(unread_runs)
         texts.append(features.categories.set_axis(unread))
         sensors = history.config.sensors
         is_by_position = sensors.step is not None and sensors.step == sensors.tool
-        routes = rows_by_tool(runs.take(unread)) if is_by_position else {"": np.arange(len(unread))}
+        routes = rows_by_tool(unread_runs) if is_by_position else {"": np.arange(len(unread))}
         for route, rows in routes.items():
             blocks.append(_by_position(_Block(unread[rows], features.names, features.numbers[rows]), route))
             for own, names, values in unpack(
@@ -221,14 +223,24 @@ def load_window(history: History, known: Known, span: slice, earlier: Window | N
 
 def _laid_out(columns: list[str], blocks: list[_Block], earlier: _Block) -> np.ndarray:
     """Put the blocks into one table. Its other rows come from `earlier`, whose `rows` are -1 for none."""
-    if earlier.names and (earlier.rows >= 0).any():
-        table: np.ndarray = _in_columns(earlier.values, earlier.names, columns).take(earlier.rows, axis=0)
-        table[earlier.rows < 0] = np.nan
-    else:
-        table = np.full((len(earlier.rows), len(columns)), np.nan, earlier.values.dtype)
+    known = _in_columns(earlier.values, earlier.names, columns)
     place_of = {name: place for place, name in enumerate(columns)}
-    for rows, names, values in blocks:
-        table[np.ix_(rows, np.array([place_of[name] for name in names], np.intp))] = values
+    places = [np.array([place_of[name] for name in block.names], np.intp) for block in blocks]
+
+    def changes_known_rows(block: _Block, columns: np.ndarray) -> bool:
+        is_known = block.rows < len(known)
+        before = known[np.ix_(block.rows[is_known], columns)]
+        return not np.array_equal(before, block.values[is_known], equal_nan=True)
+
+    begins_alike = np.array_equal(earlier.rows[: len(known)], np.arange(len(known)))
+    if begins_alike and not any(map(changes_known_rows, blocks, places)):
+        table = tables.extended(known, len(earlier.rows))
+    else:
+        table = tables.blank(len(earlier.rows), len(columns), known.dtype)
+        known.take(earlier.rows, axis=0, out=table, mode="clip")
+        table[earlier.rows < 0] = np.nan
+    for block, own in zip(blocks, places, strict=True):
+        table[np.ix_(block.rows, own)] = block.values
     return table
 
 
