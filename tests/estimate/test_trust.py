@@ -28,8 +28,8 @@ def judged(window_of):
         window = window_of(levels, measured=measured, **options)
         asked = RUNS[: len(levels)]
         flags = blind_spot_flags(blind_spots(window.runs, np.isin(asked, measured)), asked)
-        rows = judge(
-            window, screen(window, "t"), asked, pd.Series(np.zeros(len(levels))), flags, (), reliance
+        rows = pd.DataFrame(
+            judge(window, screen(window, "t"), asked, np.zeros(len(levels)), flags, (), reliance)
         )
         assert all(meaning_of(kind) for reason in set(rows["reason"]) - {""} for kind in kinds_of(reason))
         return rows
@@ -132,7 +132,7 @@ def test_a_new_part_lowers_the_trust_until_two_new_parts_have_been_measured(wind
     window = window_of(levels, measured=RUNS[:300:6])
     resets = [Change("counter-reset", "", "pad", at) for at in window.runs["started_at"][[100, 200, 390]]]
     for changes, flagged in ((resets[1:], list(range(390, 400))), (resets, [])):
-        rows = judge(window, window.measurements, RUNS, pd.Series(np.zeros(400)), [], changes)
+        rows = pd.DataFrame(judge(window, window.measurements, RUNS, np.zeros(400), [], changes))
         assert named(rows, "since pad was reset") == flagged
 
 
@@ -141,7 +141,7 @@ def test_the_newest_run_of_a_long_history_is_judged_against_its_rare_recipes_sta
     levels[is_rare] += 50
     levels[2999, 1] += 12
     window = window_of(levels, context=is_rare.astype(str))
-    rows = judge(window, window.measurements, np.array([2998, 2999]), pd.Series([0.0, 0.0]), [])
+    rows = judge(window, window.measurements, np.array([2998, 2999]), np.zeros(2), [])
     assert list(rows["reason"]) == ["", "tool fault: s1"]
 
 

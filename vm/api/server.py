@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from vm.api.app import create_app
-from vm.api.served import ServedStep
 from vm.config import Config
 from vm.errors import ConfigError, VmError
 from vm.origins import same_origin_only
@@ -35,6 +33,11 @@ def serve(
         for value, count in Counter(str(getattr(config, what)) for config in configs).items():
             if count > 1:
                 raise ConfigError(f"{count} configs have the {what} {value!r}. Give each step its own.")
+    # Handing a post's few rows to other threads takes longer than the work. polars reads this on import.
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    from vm.api.app import create_app
+    from vm.api.served import ServedStep
+
     with _bound(host, port) as listener:
         app = create_app([ServedStep(config) for config in configs], token=token, max_body_mb=max_body_mb)
         threadpool_limits(1)  # the model lifts its own limit after each call, which other threads would feel

@@ -181,11 +181,15 @@ class Snapshot:
         rows: list[Record] = []
         models = []
         for batch in self._estimator.estimate(self._history, known, positions):
-            models += [result.record for result in batch.results.values() if result.record]
-            for row in as_records(batch.rows()):
-                screened = batch.results[row["target"]].screened
-                measured = _usable_value(screened, row["run_id"]) if row["was_measured"] else None
-                rows.append(row | {"origin": "live", "measured": measured})
+            runs = as_records(batch.window.runs.take(batch.asked))
+            for target, result in batch.results.items():
+                models += [result.record] if result.record else []
+                for run, row in zip(runs, as_records(result.estimates), strict=True):
+                    measured = _usable_value(result.screened, run["run_id"]) if row["was_measured"] else None
+                    times = {"processed_at": run["ended_at"], "known_at": batch.cutoff}
+                    rows.append(
+                        run | row | times | {"target": target, "origin": "live", "measured": measured}
+                    )
         for row in repeated:
             measured = self.measured(row["target"], row["run_id"]) if row["was_measured"] else None
             rows.append(row | {"measured": measured})

@@ -1,5 +1,7 @@
 """What is said before there are measurements enough for a model: the mean so far."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +14,7 @@ from vm.schemas.results import NO_MAP
 _BLANK = dict.fromkeys(["lower", "upper", "spread", "out_of_spec"], np.nan) | {"drivers": "", "model": ""}
 
 
-def fallback(window: Window, y: Floats, asked: Ints) -> tuple[pd.DataFrame, list[TrustFlag]]:
+def fallback(window: Window, y: Floats, asked: Ints) -> tuple[dict[str, Any], list[TrustFlag]]:
     """Return the estimates, which are NaN without another run's measurement, and why they are no better."""
     mean = mean_of_others(y, [window.regime, window.runs["context"].to_numpy()])[asked]
     lack = f"too few measurements ({np.count_nonzero(~np.isnan(y))} of {FEWEST_MEASUREMENTS})"
@@ -22,7 +24,7 @@ def fallback(window: Window, y: Floats, asked: Ints) -> tuple[pd.DataFrame, list
             ~np.isnan(mean), f"{lack if window.columns else 'no sensor readings'}: this is the mean so far"
         ),
     ]
-    return pd.DataFrame({"estimate": mean, "baseline": mean} | _BLANK | NO_MAP), flags
+    return {"estimate": mean, "baseline": mean} | _BLANK | NO_MAP, flags
 
 
 def mean_of_others(y: Floats, groups: list[np.ndarray]) -> Floats:

@@ -159,7 +159,7 @@ class Fitted:
         """Return the model's row in the store, but for its target. `sample` predicts any of the wafers."""
         truth = y[~np.isnan(y)]
         sensors = sensors_of(self.columns)
-        effect_sizes = self.by_sensor(sample.effects).std().fillna(0)
+        effect_sizes = pd.DataFrame(self.by_sensor(sample.effects)).std().fillna(0)
         shares = (effect_sizes / (effect_sizes.sum() or 1)).nlargest(20)
         return {
             "model": self.name,
@@ -184,10 +184,10 @@ class Fitted:
         sensors = sensors_of(self.columns)
         return {sensors[column]: rows for column, rows in posterior.overhauls().items()}
 
-    def by_sensor(self, effects: Floats) -> pd.DataFrame:
+    def by_sensor(self, effects: Floats) -> dict[str, Floats]:
         """Sum the effects of each sensor's features. A part of a trace stands by itself."""
         names, which = np.unique(self.drivers, return_inverse=True)
-        return pd.DataFrame(effects @ np.eye(len(names))[which], columns=names)
+        return dict(zip(names, (effects @ np.eye(len(names))[which]).T, strict=True))
 
     @cached_property
     def drivers(self) -> np.ndarray:

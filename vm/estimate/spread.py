@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
 from vm.learn.model import Prediction
 from vm.learn.noise import NoiseModel
-from vm.schemas.names import Feature
 
 _NEW_REGIME = 1.5  # with so many measurements in a regime, doubt about its scale doubles the variance
 
@@ -27,13 +25,11 @@ def with_noise(
     They can show little of a regime with few measurements, which is allowed for.
     """
     measured = np.flatnonzero(~np.isnan(y))
-    columns = _noise_columns(tuple(window.columns))
-
     counts = np.bincount(window.regime, ~np.isnan(y))
     doubt = np.sqrt(1 + _NEW_REGIME / np.maximum(counts, 1)) / np.sqrt(1 + _NEW_REGIME / counts.max())
 
     def described(rows: Ints, predicted: Prediction) -> Floats:
-        return np.column_stack([window.X[rows].take(columns, axis=1), predicted.estimate])
+        return np.column_stack([window.basics.X[rows], predicted.estimate])
 
     noise = _fit_noise(described(measured, held_out), (y[measured] - held_out.estimate) / held_out.std)
     factors = noise.factors(described(asked, prediction))
@@ -66,14 +62,3 @@ def _process_variance(y: Floats, regime: Ints) -> float:
     _, place, counts = np.unique(regime[~np.isnan(y)], return_inverse=True, return_counts=True)
     deviations = values - (np.bincount(place, values) / counts)[place]
     return float(deviations @ deviations / max(len(values) - len(counts), 1))
-
-
-@lru_cache(maxsize=64)
-def _noise_columns(names: tuple[str, ...]) -> Ints:
-    """Return the places of the levels, of the steps' durations and of the text columns' values."""
-    return np.flatnonzero(
-        [
-            feature.is_level or feature.statistic.startswith(("duration", "is "))
-            for feature in map(Feature.parse, names)
-        ]
-    )

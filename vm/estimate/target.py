@@ -60,10 +60,10 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
         estimates, flags = fallback(window, y, task.asked)
         spots = _blind_spots(window, screened, y, ())
         flags += blind_spot_flags(spots, task.asked)
-        estimates = estimates.join(judge(window, screened.results, task.asked, estimates["estimate"], flags))
+        estimates |= judge(window, screened.results, task.asked, estimates["estimate"], flags)
         picks = propose(window, screened.results, task.asked, task.budget, horizon)
         state = TargetState(state.fitted, window, screened)
-        return Result(estimates, screened.rows, state, picks=picks, blind_spots=spots)
+        return Result(pd.DataFrame(estimates), screened.rows, state, picks=picks, blind_spots=spots)
 
     changes = [*screened.known_changes, *screened.new_shifts]
     era = breaks.eras(window.runs, changes)
@@ -97,7 +97,7 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
     estimates = _estimates(task, model, posterior, blend, screened, y, era, maps)
     lack = f"too few measurements ({count}) for a {task.config.model.coverage:.0%} interval"
     flags = [
-        TrustFlag(estimates["lower"].isna().to_numpy(), lack),
+        TrustFlag(np.isnan(estimates["lower"]), lack),
         TrustFlag(prediction.is_extrapolated, "an excursion, whose size is extrapolated"),
         TrustFlag(model.fitted.has_new_move(window)[task.asked], "a control has moved for the first time"),
         *gauge_flags(window, screened.rows, task.asked, estimates),
@@ -108,11 +108,10 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
         *taught_flags(*model.fitted.changed_sensors(prediction), model.reliance),
         *blind_spot_flags(spots, task.asked),
     ]
-    verdicts = judge(
+    estimates |= judge(
         window, screened.results, task.asked, estimates["estimate"], flags, changes, model.reliance
     )
     covariance = partial(with_coming_wafers, model.fitted, posterior, window, era)
-    risk = estimates["out_of_spec"].to_numpy()
     picks = propose(
         window,
         screened.results,
@@ -121,10 +120,9 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
         horizon,
         spots=spots,
         covariance=covariance,
-        risk=risk,
+        risk=estimates["out_of_spec"],
     )
-    estimates = pd.concat([estimates, verdicts], axis=1)
-    return Result(estimates, screened.rows, state, record, changes, picks, related, spots)
+    return Result(pd.DataFrame(estimates), screened.rows, state, record, changes, picks, related, spots)
 
 
 def _blind_spots(
@@ -186,8 +184,8 @@ def _estimates(
     y: Floats,
     era: Ints,
     maps: pd.DataFrame,
-) -> pd.DataFrame:
-    """Return the asked runs' estimates by the configured method, with intervals, drivers and site maps."""
+) -> dict[str, Any]:
+    """Return the columns of the asked runs' estimates by the configured method, with drivers and maps."""
     config = task.config
     runs = task.window.runs
     fitted = model.fitted
@@ -206,9 +204,9 @@ def _estimates(
     calibration = calibrate(residuals, first, regime[measured])
     asked = replace(blend.asked, estimate=served[len(measured) :], std=np.hypot(blend.asked.std, hidden_std))
     columns = interval_columns(
-        config, task.target, calibration, asked, regime[task.asked], runs.iloc[task.asked]
+        config, task.target, calibration, asked, regime[task.asked], runs.take(task.asked)
     )
-    effects = fitted.by_sensor(asked.effects).assign(**blend.effects)
+    effects = fitted.by_sensor(asked.effects) | blend.effects
     columns |= {"drivers": _drivers(effects), "model": fitted.name}
     if fitted.map_model and len(maps):
         std = calibration.std(np.hypot(prediction.std, hidden_std), regime[rows])
@@ -216,14 +214,14 @@ def _estimates(
         means = means[~means.index.duplicated()].sort_index()
         mapped = estimate_maps(config, task.target, fitted.map_model, posterior, maps, means)
         columns |= {name: values.array for name, values in mapped.loc[task.asked].items()}
-    return pd.DataFrame(columns)
+    return columns
 
 
-def _drivers(effects: pd.DataFrame) -> list[str]:
+def _drivers(effects: dict[str, Floats]) -> list[str]:
     """Name each run's three sensors with the largest effects."""
-    values = effects.to_numpy()
+    values = np.column_stack(list(effects.values()))
     top = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :3]
-    names = effects.columns.to_numpy()[top].tolist()
+    names = np.array(list(effects), object)[top].tolist()
     sizes = np.take_along_axis(values, top, 1).tolist()
     return [
         ", ".join(f"{name} {effect:+.2g}" for name, effect in zip(*run, strict=True) if effect)

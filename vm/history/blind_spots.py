@@ -77,11 +77,12 @@ def input_traits(window: Window, is_measured: Mask, relied_on: Collection[str]) 
     """Yield the traits of the model's inputs. `relied_on` names the sensors that the estimates depend on."""
     for column, texts in window.categories.items():
         yield _text_trait(Feature.parse(str(column)).sensor, texts.fillna(""), is_measured)
-    levels, durations = _layout(tuple(window.columns))
+    names, X = window.basics
+    levels, durations = _layout(names)
     if durations:
-        yield _steps_trait(list(durations), ~np.isnan(window.X[:, list(durations.values())]), is_measured)
+        yield _steps_trait(list(durations), ~np.isnan(X[:, list(durations.values())]), is_measured)
     for sensor in (sensor for sensor in levels if sensor in relied_on):
-        is_missing = np.isnan(window.X[:, levels[sensor]]).all(axis=1)
+        is_missing = np.isnan(X[:, levels[sensor]]).all(axis=1)
         yield _marking(is_missing, f"wafers without {sensor}")._replace(is_patchy=True)
     yield from _range_traits(window, is_measured, relied_on)
 
@@ -167,19 +168,16 @@ def _range_traits(window: Window, is_measured: Mask, relied_on: Collection[str])
     is_next = is_measured[order[:-1]] & ~is_measured[order[1:]] & (np.diff(window.regime[order]) == 0)
     if is_next.sum() < _BEYOND:
         return
-    columns = np.array(
-        [place for own in _layout(tuple(window.columns))[0].values() for place in own], np.intp
-    )
-    measured, neighbours = (
-        window.X[rows].take(columns, axis=1) for rows in (is_measured, order[1:][is_next])
-    )
+    names, X = window.basics
+    columns = np.array([place for own in _layout(names)[0].values() for place in own], np.intp)
+    measured, neighbours = (X[rows].take(columns, axis=1) for rows in (is_measured, order[1:][is_next]))
     for sign, side in ((1, "above"), (-1, "below")):
         edges = -np.partition(-sign * measured, 1, axis=0)[1]  # NaN sorts last
         counts = (sign * neighbours > edges).sum(axis=0)
         suspects = np.flatnonzero(counts >= _BEYOND + np.log2(max(len(columns), 1)))
         for place in suspects[np.argsort(-counts[suspects], kind="stable")]:
-            sensor, step, _ = Feature.parse(window.columns[columns[place]])
-            is_beyond = sign * window.X[:, columns[place]] > edges[place]
+            sensor, step, _ = Feature.parse(names[columns[place]])
+            is_beyond = sign * X[:, columns[place]] > edges[place]
             if sensor in relied_on or is_beyond.mean() >= _LARGE:
                 name = f"{sensor} in recipe step {step}" if step else sensor
                 trait = _marking(is_beyond, f"wafers with {name} {side} {sign * edges[place]:.5g}")

@@ -21,14 +21,14 @@ _SHORTEST_LAPSE = 50  # runs
 def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Mark each lot's first run on a tool, which finds the tool cold or set up for another lot."""
     started = _ticks(runs["started_at"])
-    tool = _codes(runs["tool"])
+    lots = _codes(runs["lot"])
     follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
     for rows in rows_by_tool(runs).values():
+        begins_lot[rows] = ~pd.Index(lots[rows]).duplicated()
         if (gaps := np.diff(started[rows])).any():
             is_pause = gaps > _PAUSE * np.median(gaps[gaps > 0])
             # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
             follows_pause[rows] = np.append(is_pause.any(), is_pause)
-    begins_lot[np.unique(_codes(runs["lot"]) * len(runs) + tool, return_index=True)[1]] = True
     return np.asarray(np.where(runs["lot"].array == "", follows_pause, begins_lot))
 
 

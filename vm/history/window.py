@@ -69,6 +69,12 @@ class Window:
         tool, context = (factorized(self.runs[name])[0] for name in ("tool", "context"))
         return np.asarray(pd.factorize(tool * len(self.runs) + context, sort=True)[0])
 
+    @cached_property
+    def basics(self) -> "Basics":
+        """The few columns that every check goes through, side by side in memory."""
+        names, places = _basics_among(tuple(self.columns))
+        return Basics(names, self.X.take(places, axis=1))
+
     def begins_like(self, other: "Window", count: int) -> bool:
         """Return whether the first `count` runs of both windows have the same labels and values."""
         return (
@@ -91,6 +97,22 @@ class Window:
             return X
         given = self.parts if self.part_columns else self.X[:, :0]
         return np.hstack([X, _in_columns(given, self.part_columns, list(parts))])
+
+
+class Basics(NamedTuple):
+    """A window's levels, its recipe steps' durations and the flags of its text columns' values."""
+
+    columns: tuple[str, ...]
+    X: np.ndarray
+
+
+@lru_cache(maxsize=64)
+def _basics_among(columns: tuple[str, ...]) -> tuple[tuple[str, ...], np.ndarray]:
+    is_basic = [
+        feature.is_level or feature.statistic.startswith(("duration", "is "))
+        for feature in map(Feature.parse, columns)
+    ]
+    return tuple(compress(columns, is_basic)), np.flatnonzero(is_basic)
 
 
 def _in_columns(values: np.ndarray, names: list[str], wanted: list[str]) -> np.ndarray:

@@ -1,11 +1,13 @@
 """The wafers of which the gauges cannot tell the truth."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
 from vm.estimate.trust import TrustFlag
 from vm.history.window import Window
-from vm.learn.arrays import Ints
+from vm.learn.arrays import Floats, Ints
 from vm.schemas.inputs import ABOVE, BELOW
 
 _FEWEST_IN_A_PILE = 4
@@ -13,7 +15,7 @@ _PILE = 3.0  # times the count of any other value
 
 
 def gauge_flags(
-    window: Window, screened: pd.DataFrame, asked: Ints, estimates: pd.DataFrame
+    window: Window, screened: pd.DataFrame, asked: Ints, estimates: Mapping[str, Floats]
 ) -> list[TrustFlag]:
     """Flag the wafers beyond the gauges' range, and those whose level the results do not show."""
     is_usable = screened["reason"].to_numpy() == ""
@@ -26,10 +28,10 @@ def gauge_flags(
     for qualifier, sign, end, reach in ((ABOVE, 1, -1, "upper"), (BELOW, -1, 0, "lower")):
         limit = distinct[end]
         if len(bounds := sign * values[qualifiers == qualifier]):
-            is_beyond = sign * estimates["estimate"].to_numpy() > max(bounds.min(), sign * limit)
+            is_beyond = sign * estimates["estimate"] > max(bounds.min(), sign * limit)
             flags.append(TrustFlag(is_beyond, "beyond the gauge's range, so it is extrapolated"))
         elif limit and _is_pile(counts, end):  # a pile at 0 is the process's own
-            is_beyond = sign * estimates[reach].to_numpy() >= sign * limit
+            is_beyond = sign * estimates[reach] >= sign * limit
             flags.append(
                 TrustFlag(is_beyond, f"results pile up at {limit:g}, as at the end of a gauge's range")
             )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,11 +37,11 @@ def judge(
     window: Window,
     screened: pd.DataFrame,
     asked: Ints,
-    estimate: pd.Series,
+    estimate: Floats,
     flags: Sequence[TrustFlag],
     changes: Sequence[Change] = (),
     reliance: Mapping[str, float] | None = None,
-) -> pd.DataFrame:
+) -> dict[str, Any]:
     """Return `trust`, `reason` and `was_measured` for each asked run.
 
     The model has raised the `flags`, and has this `reliance` on the sensors. Without one, all of them matter.
@@ -63,13 +63,11 @@ def judge(
         for row, text in zip(rows, [reason] * len(rows) if isinstance(reason, str) else reason, strict=True):
             reasons[row].append(text)
         is_low |= is_raised & np.logical_not(is_harmless)
-    return pd.DataFrame(
-        {
-            "trust": np.select([estimate.isna(), is_low], ["none", "low"], "ok"),
-            "reason": ["; ".join(texts) for texts in reasons],
-            "was_measured": np.isin(asked, screened["row"]),
-        }
-    )
+    return {
+        "trust": np.select([np.isnan(estimate), is_low], ["none", "low"], "ok"),
+        "reason": ["; ".join(texts) for texts in reasons],
+        "was_measured": np.isin(asked, screened["row"]),
+    }
 
 
 def blind_spot_flags(spots: Sequence[BlindSpot], asked: Ints) -> list[TrustFlag]:

@@ -31,8 +31,8 @@ class SensorLevels:
 
     @classmethod
     def of(cls, window: Window) -> Self:
-        columns, sensors = _levels_among(tuple(window.columns), window.controls)
-        return cls(window.X.take(columns, axis=1), sensors, window.regime)
+        columns, sensors = _levels_among(window.basics.columns, window.controls)
+        return cls(window.basics.X.take(columns, axis=1), sensors, window.regime)
 
     def __getitem__(self, rows: Ints) -> Self:
         return type(self)(self.values[rows], self.sensors, self.regime[rows])

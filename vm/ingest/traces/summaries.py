@@ -22,13 +22,16 @@ from vm.schemas.names import SEPARATOR, Feature, some
 from vm.schemas.shapes import SHAPES, pack
 from vm.schemas.table import TIME
 
+_TEXT = pd.api.types.pandas_dtype("str")
+_TIME = pd.api.types.pandas_dtype(TIME)
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
 class _Features(NamedTuple):
     """The features of each version of a run."""
 
-    numbers: pd.DataFrame
+    names: list[str]
+    numbers: Floats  # versions x names
     texts: dict[str, pl.Series]
     has_value: NDArray[np.bool_]  # sensors x versions
     is_disputed: NDArray[np.bool_]  # likewise: whether two rows of the same time disagree
@@ -51,7 +54,7 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
     values = [columns[NUMBER + sensor] for sensor in sensors]
     for sensor, numbers in zip(sensors, values, strict=True):
         _count_cells(numbers, columns.get(TEXT + sensor), sensor, diagnostics)
-    features, texts, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
+    features, table, texts, has_value, is_disputed = _features(samples, sensors, values, stretches, format)
     for place, sensor in enumerate(sensors):
         # Words among a run's numbers are failed readings, not a category.
         if TEXT + sensor in columns and not has_value[place].all():
@@ -82,10 +85,14 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
         "aliases": _as_texts(labels["aliases"]),
         "samples": counts,
         "sources": _as_texts(sources),
-        "fault": pd.array(faults, dtype="str"),
+        "fault": pd.array(faults, dtype=_TEXT),
     }
     outline |= {name: _as_texts(cells) for name, cells in texts.items()}
-    return pd.concat([pd.DataFrame(outline, copy=False), features], axis=1)
+    runs = pd.concat(
+        [pd.DataFrame(outline, copy=False), pd.DataFrame(table, copy=False)], axis=1, ignore_index=True
+    )
+    # pandas would convert Arrow's strings for every lookup in a new frame, and there may be thousands.
+    return runs.set_axis(pd.Index([*outline, *features], dtype=object), axis=1)
 
 
 def _count_cells(numbers: pl.Series, text: pl.Series | None, sensor: str, diagnostics: Diagnostics) -> None:
@@ -158,7 +165,7 @@ def _features(
     if is_trace:
         steps = [names[number] for number in step.tolist()]
         texts[SHAPES] = _packed(steps, sensors, parts, _gains(arrays, in_time), by_version, has_value)
-    return _Features(pd.DataFrame(table, columns=sorted(columns), copy=False), texts, has_value, is_disputed)
+    return _Features(sorted(columns), table, texts, has_value, is_disputed)
 
 
 def _gains(sensors: list[Floats], stretches: Stretches) -> Floats:
@@ -196,8 +203,8 @@ def _first_given(labels: pl.DataFrame, version: Integers) -> pl.DataFrame:
 
 def _as_texts(cells: pl.Series, *, blank: str | None = None) -> pd.api.extensions.ExtensionArray:
     texts = cells.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest())
-    return pd.array(texts if blank is None else texts.fill_null(blank), dtype="str")
+    return pd.array(texts if blank is None else texts.fill_null(blank), dtype=_TEXT)
 
 
 def _as_times(ticks: Integers) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(ticks, dtype=TIME)
+    return pd.DatetimeIndex(ticks, dtype=_TIME)
