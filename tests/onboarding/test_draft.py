@@ -224,3 +224,15 @@ def test_init_finds_sites_by_their_values_and_results_by_the_row_above(fab, draf
     fab.write("lab/a.csv", "".join(map(block.format, WAFERS[:20])))
     assert drafted("fdc", "lab").metrology.site == ("No.",)
     assert fab.results("Depth") == dict.fromkeys(WAFERS[:20], 2.5)
+
+
+def test_init_joins_exports_that_differ_in_encoding_and_in_a_slots_zeros(fab, monkeypatch):
+    monkeypatch.chdir(fab.folder)
+    rows = fab.traces(WAFERS).assign(Lot=lambda r: "L" + r["wafer"].str[1], Slot=lambda r: r["wafer"].str[2])
+    fab.write("fdc/a.csv", rows.drop(columns="wafer").rename(columns={"flow": "°C"}), encoding="cp1252")
+    fab.write("lab/a.csv", "\ufeffLot,Slot no,depth\nL1,00,1.5\nL1,07,2.5\nL2,03,3.5\n")
+    with pytest.raises(VmError, match=r"(?s)fdc: no file there can be read.*pass --encoding"):
+        init(["fdc", "lab"])
+    init(["fdc", "lab"], encoding="cp1252")
+    take_in(load_config("vm.toml"), fab.store, now=fab.now)
+    assert fab.results() == {"L1\x1f0": 1.5, "L1\x1f7": 2.5, "L2\x1f3": 3.5}

@@ -71,6 +71,7 @@ class Source(Section):
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
+    numeric_ids: Names = ()  # id columns whose leading zeros mean nothing
     only: dict[str, Patterns] = Field(default_factory=dict)
     skip: dict[str, Patterns] = Field(default_factory=dict)
 

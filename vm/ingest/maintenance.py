@@ -79,7 +79,8 @@ def _read_file(
     parts = []
     with refusing():
         for batch in reader.batches([*set(found.values())], diagnostics):
-            ids, text = cells.identifiers(batch, {name: found[name] for name in _labels(log)})
+            labels = {name: found[name] for name in _labels(log)}
+            ids, text = cells.identifiers(batch, labels, numeric=log.numeric_ids)
             rows = (
                 cells.is_filled(batch, reader.constants)
                 .to_frame("is_filled")

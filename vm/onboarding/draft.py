@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ from vm.ingest.traces.samples import SensorFile, SensorFormat
 from vm.onboarding import paths
 from vm.onboarding.clocks import time_columns
 from vm.onboarding.guesses import Guess, Guesses, render_config
-from vm.onboarding.keys import is_lot_alone
+from vm.onboarding.keys import guess_numeric_ids, is_lot_alone
 from vm.onboarding.kinds import Kind, dialect_for_guessing, sort_into_kinds
 from vm.onboarding.meanings import guess_nominals
 from vm.onboarding.roles import Role, assign_roles
@@ -51,11 +52,24 @@ def draft_config(
         raise VmError("A config is a local file. Give --out a path, not an address.")
     folder = out.parent.resolve()
     places, parsed_queries = _split_off_queries(places, queries)
-    files = _list_files(places, folder) | find_files(parsed_queries, folder / "store")
+    by_place = {str(place): _list_files(place, folder) for place in places}
+    files = dict(ChainMap(*by_place.values())) | find_files(parsed_queries, folder / "store")
     is_input = out.exists() and any((folder / s).exists() and out.samefile(folder / s) for s in files)
     if is_input or out.suffix.lower() in _DATA_SUFFIXES or is_store(out.resolve()):
         raise VmError(f"{out} is a data file, or lies in a store. Choose another place with --out.")
     kinds, remarks = _read_kinds([files[source] for source in sorted(files)], encoding)
+    # Without the sensor files, the metrology files would be taken for them.
+    read = {file.source for kind in kinds for file in kind.files if file.source not in kind.unread}
+    for place, own in by_place.items():
+        is_folder = (
+            len(own) > 1 or Path(place).is_dir()
+        )  # a single bad file, as from a glob, is only remarked on
+        if (
+            is_folder
+            and read.isdisjoint(own)
+            and (causes := [line for line in remarks if line.startswith(tuple(own))])
+        ):
+            raise VmError("\n".join([f"{place}: no file there can be read.", *causes[:5]]))
     try:
         sensors, metrology = assign_roles(kinds, remarks)
         sections = {"": _guess_top_level(folder, out.stem)} | _guess_sections(
@@ -88,18 +102,15 @@ def _split_off_queries(
     ]
 
 
-def _list_files(places: Sequence[Path | str], folder: Path) -> dict[str, File]:
-    files: dict[str, File] = {}
-    for written in places:
-        try:
-            place = parse_location(written)
-        except ValueError as error:
-            raise VmError(f"Cannot read there: {error}.") from error
-        place = place.absolute() if isinstance(place, Path) else place
-        if not (found := find_files([place], folder / "store")):
-            raise VmError(f"{place}: no Parquet, CSV, TSV or xlsx file there.")
-        files |= found
-    return files
+def _list_files(written: Path | str, folder: Path) -> dict[str, File]:
+    try:
+        place = parse_location(written)
+    except ValueError as error:
+        raise VmError(f"Cannot read there: {error}.") from error
+    place = place.absolute() if isinstance(place, Path) else place
+    if not (found := find_files([place], folder / "store")):
+        raise VmError(f"{place}: no Parquet, CSV, TSV or xlsx file there.")
+    return found
 
 
 def _read_kinds(files: Sequence[File], encoding: str) -> tuple[list[Kind], list[str]]:
@@ -146,6 +157,8 @@ def _guess_sections(
         ids = sensors.kind.named("lot")[:1] if is_of_lots else key
         pairs = {name: joins[name] for name in ids if name in joins}
         measured = located(metrology) | guess_metrology(metrology.kind, sensors.kind, pairs, metrology.time)
+        found |= guess_numeric_ids(sensors.kind, pairs, metrology.kind, pairs.values())
+        measured |= guess_numeric_ids(metrology.kind, pairs.values(), sensors.kind, pairs)
         if not pairs:
             why = f'name the column that matches {key[0]}, like {{ "{key[0]}" = "ID" }}, or set filename'
             measured["key"] = Guess(None, why, False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 # Options that are written as commented-out examples where nothing was guessed for them.
 _EXAMPLES: dict[str, dict[str, tuple[object, str]]] = {
     "sensors": {
-        "step": ("STEP", "traces are summarised per step"),
+        "step": ("STEP", "the recipe step; each is summarised apart"),
         "tool": ("CHAMBER", "runs on one tool share its drift"),
         "context": (["RECIPE"], "recipe, product, layer"),
         "lot": ("LOT_ID", "wafers of one lot are alike"),

@@ -1,9 +1,10 @@
 """Guesses for the columns that identify a run, and for those that join a measurement to it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from vm.ingest.formats.cells import PADDED
 from vm.ingest.formats.columns import find, fold
-from vm.onboarding.guesses import Guess
+from vm.onboarding.guesses import Guess, Guesses
 from vm.onboarding.kinds import SAMPLED_FILES, Kind
 from vm.onboarding.vocabulary import IDENTIFYING, suggested
 
@@ -19,10 +20,10 @@ def shared_key(sensors: Kind, metrology: Kind, times: Collection[str]) -> dict[s
     in_sensors, in_metrology = id_columns(sensors, times), id_columns(metrology, times)
     pairs = {name: column for name in in_sensors if (column := find(name, in_metrology))}
     for name in in_sensors:
-        values = set(sensors.text(name).drop_nulls())
+        values = _values(sensors, name)
         for column in in_metrology:
             if name not in pairs and column not in pairs.values():
-                others = set(metrology.text(column).drop_nulls())
+                others = _values(metrology, column)
                 is_same_part = any(suggested(p, [name]) and suggested(p, [column]) for p in IDENTIFYING)
                 is_distinctive = name not in sensors.number_share and len(values) > 1
                 overlaps = len(values & others) > min(len(values), len(others)) / 2
@@ -34,6 +35,18 @@ def shared_key(sensors: Kind, metrology: Kind, times: Collection[str]) -> dict[s
         is_sampled = max(len(sensors.readers), len(metrology.readers)) > SAMPLED_FILES
         return {wafers[0][0]: wafers[1][0]} | pairs if is_sampled else pairs
     return pairs
+
+
+def guess_numeric_ids(kind: Kind, ids: Iterable[str], other: Kind, other_ids: Iterable[str]) -> Guesses:
+    """Guess `numeric_ids`: a slot that these files pad with zeros, and that the other files do not."""
+    padded = [
+        name
+        for name, column in zip(ids, other_ids, strict=True)
+        if suggested("slot", [name])
+        and kind.text(name).str.contains(PADDED).any()
+        and not other.text(column).str.contains(PADDED).any()
+    ]
+    return {"numeric_ids": Guess(padded, "the other files write 07 as 7")} if padded else {}
 
 
 def guess_key(sensors: Kind, joins: Sequence[str], times: Sequence[str]) -> tuple[list[str], Guess]:
@@ -68,6 +81,12 @@ def site_columns(kind: Kind, ids: Sequence[str]) -> list[str]:
         few = [name for name in kind.columns if name not in ids and kind.text(name).n_unique() <= 1.5 * rows]
         sites = [name for name in few if kind.holds_labels(name) and kind.rows_per([*ids, name]) < 1.1][:1]
     return list(dict.fromkeys(sites))
+
+
+def _values(kind: Kind, name: str) -> set[str]:
+    """Return a column's ids. A slot is a number, whether or not it is padded with zeros."""
+    ids = kind.text(name).drop_nulls()
+    return set(ids.str.replace(PADDED, "$1") if suggested("slot", [name]) else ids)
 
 
 def _shortest_key(sensors: Kind, candidates: Sequence[str]) -> list[str]:

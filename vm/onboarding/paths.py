@@ -48,7 +48,7 @@ def guess_path(kind: Kind, folder: Path) -> Guess:
     for source in sources:
         name = PurePosixPath(source).name
         by_place.setdefault((source.removesuffix(name), PurePosixPath(name).suffix), set()).add(name)
-    why = f"{len(sources):,} file(s) seen"
+    why = f"files found: {len(sources):,}"
     if len({parent for parent, _ in by_place}) > 2:  # a folder for each day, lot or wafer
         levels = zip(*(parent.split("/") for parent, _ in by_place), strict=False)
         parent = "/".join(names[0] if len(set(names)) == 1 else _wildcard(names[0]) for names in levels)

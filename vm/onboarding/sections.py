@@ -26,8 +26,9 @@ def guess_sensors(sensors: Kind, joins: list[str], time: Guesses) -> Guesses:
     step = sensors.named("step", besides=key)[:1]
     samples = sensors.rows_per([*key, *step, *([long["name"]] if long else [])])
     is_trace = samples > 2 and not set(times).intersection(key)
+    rows = f"about {samples:,.0f} rows" if samples >= 1.5 else "one row"
     guesses = {
-        "layout": Guess("trace" if is_trace else "summary", f"about {samples:,.0f} rows per run"),
+        "layout": Guess("trace" if is_trace else "summary", f"{rows} per {'recipe step' if step else 'run'}"),
         "key": key_guess,
         **(time or {"time": Guess(None, "name the column of times; none holds dates or epoch times", False)}),
     }

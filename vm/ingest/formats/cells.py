@@ -6,9 +6,10 @@ import polars as pl
 
 from vm.config.sources import NumericSource, Source
 from vm.ingest.faults import UnfitError
-from vm.schemas.names import SEPARATOR
+from vm.schemas.names import SEPARATOR, matches
 
 EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+PADDED = r"^0+(\d+)$"
 
 
 def missing_words(source: Source) -> list[str]:
@@ -18,9 +19,12 @@ def missing_words(source: Source) -> list[str]:
 
 
 def identifiers(
-    batch: pl.DataFrame, found: Mapping[str, str], blanks: Sequence[str] = ()
+    batch: pl.DataFrame, found: Mapping[str, str], blanks: Sequence[str] = (), numeric: Sequence[str] = ()
 ) -> tuple[pl.DataFrame, dict[str, pl.Expr]]:
-    """Return some columns, renamed as polars reads some names as patterns, and how to read each as text."""
+    """Return some columns, renamed as polars reads some names as patterns, and how to read each as text.
+
+    The columns that match `numeric` lose their leading zeros.
+    """
     ids = pl.DataFrame({f"c{place}": batch[column] for place, column in enumerate(found.values())})
     for name, column in zip(found.values(), ids, strict=True):
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
@@ -28,7 +32,11 @@ def identifiers(
         exact = 2**53 if column.dtype == pl.Float64 else 2**24
         if column.dtype.is_float() and (column.cast(pl.Float64).fill_nan(None).abs() > exact).any():
             raise UnfitError(f"the ids in column {name!r} have lost digits; export them as text")
-    return ids, {name: _as_text(column, blanks) for name, column in zip(found, ids, strict=True)}
+    texts = {name: _as_text(column, blanks) for name, column in zip(found, ids, strict=True)}
+    return ids, {
+        name: text.str.replace(PADDED, "$1") if matches(name, numeric) else text
+        for name, text in texts.items()
+    }
 
 
 def _as_text(column: pl.Series, blanks: Sequence[str]) -> pl.Expr:

@@ -199,7 +199,10 @@ class Passes:
                     f"{format.section}.max_delay is raised"
                 )
             if pd.notna(similar):
-                return f"a run has the id {shown(similar)!r}, which differs in zeros, case or punctuation"
+                return (
+                    f"a run has the id {shown(similar)!r}, which differs in zeros, case or punctuation. "
+                    "If a number is padded with zeros, list its column in its section's numeric_ids"
+                )
             columns = zip(format.key.values(), key.split(SEPARATOR), parts, strict=False)
             strange = " or ".join(
                 f"{column} {value!r}" for column, value, seen in columns if value not in seen

@@ -202,7 +202,7 @@ class MeasuredFile:
         format = self.format
         source = self.format.settings
         labels = {name: self.found[name] for name in format.labels}
-        ids, text = cells.identifiers(batch, labels, cells.missing_words(source))
+        ids, text = cells.identifiers(batch, labels, cells.missing_words(source), source.numeric_ids)
         key = cells.joined([text[name] for name in format.key.values()])
         header = SEPARATOR.join(self.found[name] for name in format.key.values())
         rows = ids.select(

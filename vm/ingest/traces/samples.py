@@ -202,7 +202,7 @@ class SensorFile:
         """Return each row's labels and whether it is kept, worked out once for each stretch of like rows."""
         config = self.format.config.sensors
         labels = {name: self.found[name] for name in self.format.labels}
-        ids, text = cells.identifiers(batch, labels, cells.missing_words(config))
+        ids, text = cells.identifiers(batch, labels, cells.missing_words(config), config.numeric_ids)
         is_first = ids.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
         is_first[0] = True
 

@@ -1,10 +1,12 @@
 """CSV, TSV and other delimited text. Every cell is read as text, so that `007` stays as it is."""
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -75,13 +77,12 @@ class TextReader(Reader):
         names = [str(place) for place in range(len(self.header))]
         size = 0
         wanted = [names[place] for place in places]
-        encoding = self.dialect.source.encoding
         parsed = pyarrow.csv.open_csv(
             self._unpacked(),
             pyarrow.csv.ReadOptions(
                 column_names=names,
                 skip_rows=self._skip,
-                encoding="utf-8-sig" if encoding == "utf-8" else encoding,
+                encoding="utf-8-sig" if self._encoding == "utf-8" else self._encoding,
                 block_size=_BLOCK_BYTES if self._compression else min(4 * self.file.size, _BLOCK_BYTES),
                 use_threads=False,
             ),
@@ -159,11 +160,19 @@ class TextReader(Reader):
     def _compression(self) -> str | None:
         return _COMPRESSIONS.get(self.file.source.rpartition(".")[2].lower())
 
+    @cached_property
+    def _encoding(self) -> str:
+        """The section's encoding, unless the file has the mark that Excel's "CSV UTF-8" begins with."""
+        if self.dialect.source.encoding == "utf-8":
+            return "utf-8"
+        with self._unpacked() as stream:
+            return "utf-8" if stream.read(3) == codecs.BOM_UTF8 else self.dialect.source.encoding
+
     def _unpacked(self) -> pa.NativeFile:
         return pa.input_stream(self.file.open(), self._compression)
 
     def _lines(self) -> Iterator[str]:
-        with io.TextIOWrapper(self._unpacked(), self.dialect.source.encoding) as text:
+        with io.TextIOWrapper(self._unpacked(), self._encoding) as text:
             lines = iter(lambda: text.readline(1 << 22), "")
             yield from (line.removeprefix("\ufeff") for line in islice(lines, 1))
             yield from lines
