@@ -68,7 +68,7 @@ def feature_in_words(name: str) -> str:
     sensor, step, statistic = Feature.parse(name)
     if statistic in PARTS:
         return f"{sensor}[{f'{step} {share_of(statistic)}'.strip()}]"
-    place = f"{sensor or 'step'}[{step}]" if step else sensor or "run"
+    place = f"{sensor or 'recipe step'}[{step}]" if step else sensor or "run"
     return place if statistic == "value" else f"{statistic.replace('_', ' ')} of {place}"
 
 

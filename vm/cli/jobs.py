@@ -40,7 +40,7 @@ _AFTER_DEMO = {
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(help="Where the simulated fab goes.")] = Path("vm-demo"),
+    folder: Annotated[Path, typer.Argument(help="The folder for the simulated line.")] = Path("vm-demo"),
 ) -> None:
     """Simulate a polishing line, estimate its wafers, and write its report."""
     from vm.config import load_config
@@ -70,7 +70,7 @@ def run(
     configs: ConfigPaths,
     as_of: Annotated[str | None, typer.Option(help="Use only what was known at this time.")] = None,
 ) -> None:
-    """Take in what has arrived, estimate the new runs and revise recent ones."""
+    """Read the new input, estimate the new runs and revise the recent estimates."""
     paths = list(dict.fromkeys(path.resolve() for path in configs))
     if len(paths) > 1:
         return _run_many(paths, as_of)
@@ -114,7 +114,7 @@ def backfill(
     end: Annotated[
         str | None, typer.Option("--to", help="The last cut-off; by default the last result.")
     ] = None,
-    every: Annotated[str, typer.Option(help="The time between cut-offs.")] = "6h",
+    every: Annotated[str, typer.Option(help="The time between cut-offs, such as 6h.")] = "6h",
 ) -> None:
     """Replay history as the schedule would have met it."""
     duration(every, "--every")

@@ -113,7 +113,7 @@ def _show_findings(found: Findings) -> None:
     for title, names in (
         ("Sensors", found.sensors),
         ("Text columns", found.categories),
-        ("Steps", found.steps),
+        ("Recipe steps", found.steps),
     ):
         if names:
             console().print(f"{title} ({len(names):,}): {some(names, 30)}")

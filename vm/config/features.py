@@ -22,7 +22,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _ALLOWED = (
     f"use sensors, numbers, + - * / **, {', '.join(_FUNCTIONS)}, a statistic such as max(sensor) or "
-    "mean(sensor, 'step'), and duration('step')"
+    "mean(sensor, 'recipe step'), and duration('recipe step')"
 )
 
 

@@ -88,7 +88,11 @@ def with_settings(config: Config, settings: str, paths: Mapping[str, Sequence[st
 
 def listed(settings: str) -> dict[str, str]:
     """Return each dotted key that is set, with its value as JSON."""
-    return {key: value for key, value in _flattened(json.loads(settings)) if key != "has_maintenance_log"}
+    entries = json.loads(settings)
+    entries.pop("has_maintenance_log", None)
+    # In the file, the chained steps are `[[upstream]]` tables too.
+    entries["upstream"] = [*entries.get("upstream", ()), *entries.pop("upstream_steps", ())] or {}
+    return dict(_flattened(entries))
 
 
 def differences(before: str, after: str) -> list[str]:

@@ -13,6 +13,7 @@ __all__ = ["WRITTEN", "write_demo"]
 # The folders that the demo and its jobs fill. Left from an earlier demo, they would repeat its wafers.
 WRITTEN = ("sensors", "metrology", "deposition", "later", "store")
 
+_AGE = pd.Timedelta(minutes=10)  # of the last sample: a job waits until a trace has been quiet
 _LIMITS_NM = {"lower": -14, "upper": 14, "site_lower": -20, "site_upper": 20}  # around the nominal
 _POLISH = """\
 # A simulated oxide polish. None of it is real data. Relative paths start at this file.
@@ -76,11 +77,11 @@ time = "measured_at"
 def write_demo(
     folder: Path, *, lots: int = 48, seed: int = 0, end: pd.Timestamp | None = None
 ) -> tuple[Path, pd.DataFrame]:
-    """Write the demo's files, with data up to `end`, which is now by default.
+    """Write the demo's files, with data up to `end`, by default a few minutes ago.
 
     Return the path of the polish's config, and the true thickness of each wafer in its sensor files.
     """
-    end = end or pd.Timestamp.now("UTC").floor("min")
+    end = end or pd.Timestamp.now("UTC").floor("min") - _AGE
     rng = np.random.default_rng(seed)
     line = simulate_line(rng, lots=lots + 1, end=end)
     for name in set(WRITTEN) - {"store"}:

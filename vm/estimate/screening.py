@@ -137,7 +137,7 @@ def _gross_outliers(sample: _Sample, sensors: Callable[[], Window]) -> dict[int,
         is_gross |= ~_is_borne_out(sensors(), sample[~is_suspect], sample.rows[lonely], z[lonely])
     return {
         int(sample.rows[i]): (
-            f"Gross: {sample.values[i]:.6g} lies {abs(z[i]):,.0f} standard deviations from the usual "
+            f"Gross outlier: {sample.values[i]:.6g} lies {abs(z[i]):,.0f} standard deviations from the usual "
             f"{norm[i]:.6g}, and neither the sensors nor the neighbouring measurements bear it out. "
             "If it is real, run `vm release`."
         )

@@ -6,7 +6,7 @@ FINDINGS = Table(
     "findings",
     "The tools that drifted, shifted or do not match, and the sensor that accounts for each.",
     {
-        "kind": Column("str", "A ramp, a step, or a standing offset.", one_of=("drift", "shift", "mismatch")),
+        "kind": Column("str", "A ramp, a jump, or a standing offset.", one_of=("drift", "shift", "mismatch")),
         "target": Column("str", "What moved."),
         "tool": Column("str", "The tool."),
         "since": Column(TIME, "The start of the first run that it concerns, within the window."),

@@ -32,7 +32,7 @@ _FROM_A_FILE = {
 RUNS = Table(
     "runs",
     "A run's features. A trace that paused has a row for each pause, summarising its samples until then. "
-    "Feature columns, named sensor|step|statistic, follow the fixed ones. "
+    "Feature columns, named sensor|recipe step|statistic, follow the fixed ones. "
     "For traces, the text column ||shapes packs the shape of each.",
     {
         "run_id": Column("str", "Stable, even when the trace is corrected."),

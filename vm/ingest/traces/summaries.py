@@ -124,8 +124,8 @@ def _features(
     names = at_heads.gather(places).to_list()
     if len(names) * len(sensors) * len(statistics.names_of(wanted)) > format.config.capacity.features:
         raise UnfitError(
-            f"{len(names):,} steps of {len(sensors):,} sensors make more features than capacity.features "
-            "allows; check sensors.step"
+            f"{len(names):,} recipe steps of {len(sensors):,} sensors make more features than "
+            "capacity.features allows; check sensors.step"
         )
     in_time = stretches
     turns = stretches.turns(step)
