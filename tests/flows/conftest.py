@@ -59,10 +59,10 @@ class Served:
     def output(self):
         return self.config.with_name("output.txt").read_text()
 
-    def start(self, *options, **variables):
+    def start(self, *options, code=VM[-1], **variables):
         with self.config.with_name("output.txt").open("w") as output:
             self.process = subprocess.Popen(
-                [*VM, "serve", self.config, "--port", str(self.port), *options],
+                [*VM[:-1], code, "serve", self.config, "--port", str(self.port), *options],
                 env=self.environment | variables,
                 stdout=output,
                 stderr=output,

@@ -12,6 +12,16 @@ import pytest
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
+# `vm`, with less time between its polls and between its attempts to reconnect.
+IMPATIENT = """
+import vm.cli, vm.flows
+vm.flows.quiet_console()
+from vm.runtime import import_quickly
+import_quickly("vm.flows.serving")
+vm.flows.serving._POLL_S = vm.flows.runners._RECONNECT_S = 0.3
+vm.cli.main()
+"""
+
 
 class Relay:
     """A port on loopback that passes connections on to another, or drops them while it is cut."""
@@ -63,6 +73,7 @@ def test_the_api_and_the_schedules_outlast_an_outage_of_a_given_server(served, r
     client = replace(served, config=step("remote", '[schedule]\ncron = "0 0 1 1 *"'))
     client.start(
         *("--api", "--api-port", "0"),
+        code=IMPATIENT,
         PREFECT_API_URL=f"http://127.0.0.1:{relay.port}/api",
         PREFECT_CLIENT_MAX_RETRIES="0",  # so that the runners give up in seconds, not minutes
     )

@@ -69,7 +69,7 @@ def bumps():
 def test_a_part_of_a_trace_is_learned_and_named(bumps, tmp_path):
     estimates = estimates_of(step_with(tmp_path, *bumps, sensors='step = "step"'))
     assert rmse(estimates, bumps[1]) < 1.2
-    assert estimates["drivers"].str.contains(r"pressure\[etch (44-50|50-56|56-62)%\]").mean() > 0.8
+    assert estimates["drivers"].str.contains(r"pressure\[etch (?:44-50|50-56|56-62)%\]").mean() > 0.8
 
 
 def test_runs_that_were_stored_without_shapes_stay_as_good_examples(bumps, tmp_path, monkeypatch):

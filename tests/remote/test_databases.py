@@ -1,5 +1,6 @@
 """Inputs from queries, and estimates into a table."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -141,13 +142,17 @@ def test_a_part_is_whole_where_its_rows_come_in_chunks_of_different_types(sqlite
     assert rows["v"].fillna(0).tolist() == [0, 2, 2.5]
 
 
+# PyMySQL's finalisers try to read the rest of a result from the connection that it has itself closed.
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*(MySQLResult.__del__|SSCursor.close)")
 @pytest.mark.parametrize("server", ["postgres", "mariadb"])
-def test_a_result_that_is_cut_off_is_an_outage(server, request, relay):
+def test_a_result_that_is_cut_off_is_an_outage(server, request, relay, caplog):
+    caplog.set_level("CRITICAL", "sqlalchemy")  # a record of the error would keep the cursor alive
     port, address = request.getfixturevalue(server).port, request.getfixturevalue(f"{server}_address")
     append(address, "t", pd.DataFrame({"at": range(5000), "note": ["early"] * 4999 + ["last"]}))
     through = relay(port, lambda _, answer: None if b"last" in answer else answer)
     with pytest.raises(OutageError):
         selected(address.replace(f":{port}/", f":{through}/"), "SELECT * FROM t")
+    gc.collect()  # so that they run within this test
 
 
 @pytest.mark.parametrize("server", ["postgres", "mariadb"])

@@ -75,8 +75,6 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(steps: Sequence[ServedStep], *, token: str | None, max_body_mb: float) -> FastAPI:
-    by_name = {step.config.name: step for step in steps}
-
     @asynccontextmanager
     async def watching(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
@@ -87,12 +85,9 @@ def create_app(steps: Sequence[ServedStep], *, token: str | None, max_body_mb: f
 
     # FastAPI's pages for the description would load their scripts from other hosts.
     app = FastAPI(title="vm", version="1", docs_url=None, redoc_url=None, lifespan=watching)
+    # FastAPI caches the routes for good, so they must not hold the steps and their models themselves.
+    app.state.steps = {step.config.name: step for step in steps}
     router = APIRouter(responses=_PROBLEMS, dependencies=[Depends(_requiring(token))] if token else [])
-
-    def step_named(name: str) -> ServedStep:
-        if name not in by_name:
-            raise RefusedError(f"No step is named {name!r}. There is {', '.join(map(repr, by_name))}.", 404)
-        return by_name[name]
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -100,14 +95,14 @@ def create_app(steps: Sequence[ServedStep], *, token: str | None, max_body_mb: f
         return {"status": "ok"}
 
     @router.get("/steps")
-    async def list_steps() -> list[dict[str, Any]]:
+    async def list_steps(request: Request) -> list[dict[str, Any]]:
         """Each step, with the store's commit and the models that its answers rest on."""
-        return [step.describe() for step in steps]
+        return [step.describe() for step in request.app.state.steps.values()]
 
     @router.post("/steps/{name:path}/runs", response_model=list[Estimate], openapi_extra=_BODY)
     async def post_runs(name: str, request: Request, strict: Strict = True) -> Response:
         """All samples of one or more finished runs. The answer has a row for each run and target."""
-        step = step_named(name)
+        step = _step_named(request, name)
         body = await _read(request, max_body_mb)
         answer = await run_in_threadpool(
             lambda: as_json(step.as_export(step.post("sensors", body, is_strict=strict)))
@@ -117,7 +112,7 @@ def create_app(steps: Sequence[ServedStep], *, token: str | None, max_body_mb: f
     @router.post("/steps/{name:path}/measurements", openapi_extra=_BODY)
     async def post_measurements(name: str, request: Request, strict: Strict = True) -> Receipt:
         """They count from the next request. One whose run is still to come waits for it."""
-        step = step_named(name)
+        step = _step_named(request, name)
         body = await _read(request, max_body_mb)
         return Receipt(wafers=await run_in_threadpool(step.post_measurements, body, is_strict=strict))
 
@@ -125,12 +120,21 @@ def create_app(steps: Sequence[ServedStep], *, token: str | None, max_body_mb: f
     def look_up(name: str, request: Request, first: bool = False) -> Response:
         """A wafer's latest or first estimates. Name it by its key columns, as in `?wafer=W01`."""
         labels = {column: value for column, value in request.query_params.items() if column != "first"}
-        return Response(as_json(step_named(name).look_up(labels, first=first)), media_type="application/json")
+        return Response(
+            as_json(_step_named(request, name).look_up(labels, first=first)), media_type="application/json"
+        )
 
     app.include_router(router)
     for kind in (VmError, OSError):
         app.add_exception_handler(kind, _explained)
     return app
+
+
+def _step_named(request: Request, name: str) -> ServedStep:
+    steps: dict[str, ServedStep] = request.app.state.steps
+    if name not in steps:
+        raise RefusedError(f"No step is named {name!r}. There is {', '.join(map(repr, steps))}.", 404)
+    return steps[name]
 
 
 def _requiring(token: str) -> Callable[..., Awaitable[None]]:
