@@ -114,6 +114,7 @@ def test_the_demo_can_be_repeated(server, tmp_path, monkeypatch):
     assert "Simulated" in output
     assert "250 runs read = 250 estimated" in output
     assert not (tmp_path / "sensors" / "old.parquet").exists()
+    assert "stale-feed" not in {alert.kind for alert in vm.Step(tmp_path / "vm.toml").status().conditions}
     assert "against the baseline's" in output or "the same as the baseline's" in output
     assert (tmp_path / "report.html").stat().st_size
     assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -142,7 +142,7 @@ def test_explain_starts_with_what_was_first_told_and_gives_each_revisions_cause(
     first, latest = (step.estimates(first=first).set_index("wafer").loc[wafer] for first in (True, False))
     (trail,), _ = wafer_trails(step.config, [wafer])
     assert trail.estimates["lower"].tolist() == [first["lower"], second["lower"], latest["lower"]]
-    told = f"First told.*{first['estimate']:.6g}.*{re.escape(first['drivers'])}.*{first['model']}"
+    told = f"First estimate.*{first['estimate']:.6g}.*{re.escape(first['drivers'])}.*{first['model']}"
     revised = f"because a measurement nearby.*{second['estimate']:.6g}.*because the settings changed"
     assert re.search(f"{told}.*{revised}", command("explain", step.path, wafer)[1], re.DOTALL)
 

@@ -64,7 +64,7 @@ def approve(
     from vm.pipeline import approval
 
     row = approval.approve(load_config(config), reason=reason, by=by, back_to=back_to)
-    what = f"{row['differences']}. The next run acts on it" if row["differences"] else "as they were"
+    what = f"{row['differences']}. The next job acts on it" if row["differences"] else "as they were"
     console().print(f"{row['approved_by']} approved settings {row['number']}: {what}.")
 
 

@@ -134,7 +134,7 @@ def serve(
     ] = 4200,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, help="Scheduled runs at once; by default one per step, up to the cores."),
+        typer.Option(min=1, help="Scheduled jobs at once; by default one per step, up to the cores."),
     ] = None,
     has_api: Annotated[bool, typer.Option("--api", help="Also start the HTTP service of `vm api`.")] = False,
     api_port: api.Port = api.PORT,

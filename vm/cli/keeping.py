@@ -35,10 +35,10 @@ def check(
         out.print(f"{job.store} now belongs to {job.name}.")
     if restore is not None:
         checking.restore(job, restore)
-        out.print(f"Went back to commit {restore}. The next run takes in again what the files still show.")
+        out.print(f"Went back to commit {restore}. The next job takes in again what the files still show.")
     if repair or drop:
         for fault in checking.repair(job, drop_records=drop):
-            out.print(f"Set aside {fault.path}. The next run makes up for it.")
+            out.print(f"Set aside {fault.path}. The next job makes up for it.")
     found = checking.check(job)
     verdict = f"{len(found.head.faults):,} faulty" if found.head.faults else "all whole"
     size = f"{found.files:,} files, {found.size / 1e6:,.1f} MB"

@@ -90,7 +90,7 @@ def measure_next(
         count = len(picks)
     if wanted and count < wanted:
         console().print(
-            f"The last run ranked {count} {'wafers' if budget else 'lots'}. It ranks up to "
+            f"The last job ranked {count} {'wafers' if budget else 'lots'}. It ranks up to "
             "schedule.measure_next wafers, or 20."
         )
     if out:

@@ -91,7 +91,7 @@ def _print_estimate(title: str, row: Any) -> None:
         "estimate": "" if isnan(row.estimate) else f"{row.estimate:.6g}{interval}",
         "baseline": "" if isnan(row.baseline) else f"{row.baseline:.6g}",
         "trust": ": ".join(filter(None, [row.trust, row.reason])),
-        "sensors": row.drivers,
+        "drivers": row.drivers,
         "model": row.model,
     }
     for name, fact in facts.items():

@@ -79,7 +79,7 @@ def withdraw(
 
     count = settle_missing(load_config(config), file, keep=keep)
     console().print(
-        f"Kept {count:,} rows in use." if keep else f"Withdrew {count:,} rows. The next run acts on it."
+        f"Kept {count:,} rows in use." if keep else f"Withdrew {count:,} rows. The next job acts on it."
     )
 
 
@@ -96,4 +96,4 @@ def _decide(
 
     rows = decide(load_config(config), key, decision, reason=reason, target=target, pass_number=pass_number)
     for row in rows.itertuples():
-        console().print(f"{decision.capitalize()}d {row.target} = {row.value:g}. The next run acts on it.")
+        console().print(f"{decision.capitalize()}d {row.target} = {row.value:g}. The next job acts on it.")

@@ -36,7 +36,7 @@ class Production:
 
 
 def in_force(config: Config, store: Store) -> Config:
-    """Return the config as the next run takes it. An edit counts unless it needs approval or is a copy's."""
+    """Return the config as the next job takes it. An edit counts unless it needs approval or is a copy's."""
     production = Production.load(store)
     given = settings_of(config)
     if production.settings in ("", given):

@@ -1,4 +1,4 @@
-"""Recipes that gain or lose a step under the same name. The later steps' numbers then mean other things."""
+"""Recipes that gain or lose a recipe step under the same name. The later numbers then mean other things."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _STRAY = 0.05  # of the shorter side; so many runs may be on the wrong one, such
 
 
 def revised_steps(window: Window) -> dict[str, bool]:
-    """Return the duration column of each step that came or went for good, and whether it was there before."""
+    """Map the duration of each recipe step that came or went for good to whether it was there before."""
     names = [name for name in window.columns if Feature.parse(name).statistic == "duration"]
     has_step = ~np.isnan(window.matrix(names))
     revised: dict[str, bool] = {}

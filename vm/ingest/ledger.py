@@ -211,7 +211,7 @@ class Ledger:
                 self.taken_away.add(str(row["source"]))
                 rows.append(row | {"size": DUE})
         if pending:
-            self.notes.append(f"Still being copied, and left for a later run: {some(sorted(set(pending)))}.")
+            self.notes.append(f"Still being copied, and left for a later job: {some(sorted(set(pending)))}.")
         files = pd.DataFrame(rows, columns=list(FILES.columns))
         times = {end: pd.to_datetime(files[end], utc=True) for end in ("first_at", "last_at")}
         self.store.upsert(FILES, files.assign(**times))

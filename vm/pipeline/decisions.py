@@ -32,7 +32,7 @@ def decide(
     target: str | None = None,
     pass_number: int | None = None,
 ) -> pd.DataFrame:
-    """Exclude or release the latest result of a wafer's run, and return it. The next run acts on it."""
+    """Exclude or release the latest result of a wafer's run, and return it. The next job acts on it."""
     if not reason.strip():
         raise VmError("Give a --reason; it is kept with the decision.")
     open_store(config)

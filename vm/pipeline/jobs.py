@@ -124,7 +124,9 @@ def backfill(
     def work(store: Store) -> Outcome:
         used, notes = _settings_to_use(config, store)
         if is_trial := _is_trial(used, store):
-            notes.append("No run has put these settings into effect, so exports leave this backfill out.")
+            notes.append(
+                "No `vm run` has put these settings into effect, so exports leave this backfill out."
+            )
         else:
             stage_settings(used, store)
         intake = _read_new_files(used, store, hooks)

@@ -25,8 +25,8 @@ __all__ = ["Trail", "read_events", "read_unestimated", "read_versions", "wafer_t
 
 _KEY = ["run_id", "target"]
 _FIRST = {
-    "live": "First told",
-    "hindsight": "First told, in hindsight,",
+    "live": "First estimate",
+    "hindsight": "First estimate, in hindsight,",
     "backfill": "First estimate of a replay,",
 }
 _MOVED = pd.Timedelta(weeks=1)  # how far a correction may have moved a run

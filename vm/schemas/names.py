@@ -77,7 +77,7 @@ class Feature(NamedTuple):
 
     @property
     def is_level(self) -> bool:
-        """Whether it is the sensor's level in a step: its mean, or a summary file's value."""
+        """Whether it is the sensor's level in a recipe step: its mean, or a summary file's value."""
         return self.statistic in ("mean", "value")
 
 

@@ -16,7 +16,7 @@ from vm.schemas.names import Feature
 
 SHAPES = Feature("", "", "shapes").name  # the column
 GAIN = "gain"
-PARTS = tuple(f"part {number:02}" for number in range(16))  # the means over equal shares of a step's time
+PARTS = tuple(f"part {number:02}" for number in range(16))  # the means over equal shares of a recipe step
 
 
 def pack(steps: Sequence[str], sensors: Sequence[str], parts: np.ndarray, gains: np.ndarray) -> str:
@@ -41,7 +41,7 @@ def unpack(cells: Sequence[object]) -> Iterator[tuple[np.ndarray, tuple[str, ...
 
 
 def share_of(part: str) -> str:
-    """Return the share of its step that a part covers, such as `44-50%`."""
+    """Return the share of its recipe step that a part covers, such as `44-50%`."""
     number = PARTS.index(part)
     return f"{number / len(PARTS) * 100:.0f}-{(number + 1) / len(PARTS):.0%}"
 

@@ -163,7 +163,7 @@ class Pieces:
 
 
 def _count_levels(runs: pd.DataFrame) -> pd.Series:
-    """Return how many sensors and steps each run has a reading of."""
+    """Return how many sensors and recipe steps each run has a reading of."""
     return runs.filter(regex=r"\|(mean|value|category)$").notna().sum(axis=1)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from vm.ingest.traces.statistics import Floats, Integers, Statistics
 from vm.schemas.shapes import PARTS
 
-_FEWEST_SAMPLES = 4  # for a step to have a shape
+_FEWEST_SAMPLES = 4  # for a recipe step to have a shape
 _FEWEST_MOVES = 2  # in one direction, for a sensor to be a total
 _LONGEST_WRAP = 3.0  # times the run's largest other move; a total that fell from further off was reset
 
 
 def _parts(values: Floats, seconds: Floats) -> Sequence[Floats]:
-    """Return the mean over each equal share of a step's time. A reading holds until the next one.
+    """Return the mean over each equal share of a recipe step's time. A reading holds until the next one.
 
     So neither the number of samples nor their spacing matters.
     """

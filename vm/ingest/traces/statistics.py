@@ -1,4 +1,4 @@
-"""The statistics that summarise a sensor over one step of one run.
+"""The statistics that summarise a sensor over one recipe step of one run.
 
 To add one, write a function like `_of_trace` and list it in `TRACE`. Each name becomes a column
 `sensor|step|name` of the runs table. Runs that were stored before lack it, and that makes none of them differ
@@ -98,7 +98,7 @@ _LEVELS = Statistics(
     ("mean", "sum", "std", "min", "max", "median", "active_median", "active_count", "slope"), _of_trace
 )
 
-# The statistics of each layout. The very first is NaN exactly where a step has no reading.
+# The statistics of each layout. The very first is NaN exactly where a recipe step has no reading.
 TRACE = (_LEVELS,)
 SUMMARY = (Statistics(("value",), _latest),)
 
