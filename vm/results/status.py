@@ -11,6 +11,7 @@ import pandas as pd
 from vm.config import Config
 from vm.history.production import in_force
 from vm.history.series import Series
+from vm.history.window import Window
 from vm.results import alerts
 from vm.results.alerts import RECENT, Alert, change_alert
 from vm.results.capability import capability
@@ -116,12 +117,6 @@ def read_status(
     recent = with_states(config, store, recent[recent["target"].isin(config.metrology.all_targets)])
     at_risk = recent[recent["is_at_risk"]][::-1].sort_values("state", kind="stable")
     changes = store.read(CHANGES, series=series.name).sort_values("happened_at", kind="stable")
-    needs_window = config.specs and len(window.runs)
-    latest = (
-        read_estimates(store, series=series, since=window.runs["started_at"].min(), as_evidence=True)
-        if needs_window
-        else recent
-    )
     ever_measured = [
         target for target in config.metrology.all_targets if (measured["target"] == target).any()
     ]
@@ -137,7 +132,7 @@ def read_status(
         comparisons=compared,
         fitness={comparison.target: Fitness.of(comparison, config) for comparison in compared},
         routine=_routine_evidence(store, series, compared),
-        _capability=partial(capability, config, latest),
+        _capability=partial(_capability, config, store, series, window),
         alerts=[
             *alerts.stale_feed(config, newest, now),
             *alerts.measurements_stopped(window, ever_measured),
@@ -166,6 +161,11 @@ def measure_next(config: Config, store: Store, budget: int | None = None) -> pd.
 
 def has_tool_fault(estimates: pd.DataFrame) -> pd.Series:
     return estimates["reason"].str.contains("tool fault: ", regex=False)
+
+
+def _capability(config: Config, store: Store, series: Series, window: Window) -> pd.DataFrame:
+    since = window.runs["started_at"].min() if len(window.runs) else None
+    return capability(config, read_estimates(store, series=series, since=since, as_evidence=True))
 
 
 def _routine_evidence(store: Store, series: Series, compared: list[Comparison]) -> dict[str, Evidence]:
