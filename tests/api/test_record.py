@@ -11,6 +11,7 @@ import pytest
 from vm.api.served import ServedStep
 from vm.config import load_config
 from vm.pipeline import checking, export, jobs
+from vm.report.contents import read_contents
 from vm.results.trails import wafer_trails
 from vm.schemas.inputs import MEASUREMENTS, RUNS
 from vm.store import Store
@@ -28,6 +29,11 @@ def test_the_answer_is_the_first_estimate_before_and_after_a_job(line):
     (answer,) = line.answer(wafer)
     assert told(line.exported(first=True).loc[wafer]) == told(line.exported().loc[wafer]) == told(answer)
     assert list(wafer_trails(line.config, [wafer])[0][0].estimates["estimate"]) == [answer["estimate"]]
+    (target,) = read_contents(line.config, pd.Timestamp.now("UTC")).targets
+    assert target.estimates.set_index("key").loc[wafer, ["estimate", "lot"]].tolist() == [
+        answer["estimate"],
+        answer["lot"],
+    ]
 
     line.answer(*line.coming[1:6])
     line.run()

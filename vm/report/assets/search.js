@@ -84,7 +84,7 @@ function factsOf(estimate, meanings) {
     "Measured": of("measured") === null ? of("other_result") || "no" : written(target, of("measured")),
     "Estimate": `${withInterval(target, of("estimate"), of("lower"), of("upper"))}, trust ${of("trust")}`,
     "Why": of("reason") && make("div", {}, ...of("reason").split("; ").map(explain)),
-    "Sensors behind it": of("drivers"),
+    "Drivers": of("drivers"),
     "Map": waferMaps(target, of("number")),
     "Audit trail": trailOf(estimate),
   };
