@@ -54,7 +54,7 @@ def test_status_and_measure_next_name_unmeasured_wafers(config, command, tmp_pat
 def test_explain_shows_sensors_as_written(config, command):
     assert "P[bold]온도" in command("explain", config)[1]
     code, printed = command("explain", config, "W100")
-    assert (code, "estimate:" in printed, "sensors:" in printed) == (0, True, True)
+    assert (code, "estimate:" in printed, "drivers:" in printed) == (0, True, True)
 
 
 def test_a_decision_is_listed_with_its_reason(config, command):
