@@ -81,6 +81,9 @@ def test_the_other_sensors_teach_one_that_has_changed(change, most):
     prediction = posterior.predict(RUN[IS_LATE])
     assert rmse(prediction.estimate, truth[IS_LATE]) < most
     untaught = posterior.model.without_cotraining().condition(Wafers.of(X, RUN), y).predict(RUN[IS_LATE])
+    np.testing.assert_allclose(
+        posterior.without_cotraining().predict(RUN[IS_LATE]).estimate, untaught.estimate
+    )
     assert rmse(untaught.estimate, truth[IS_LATE]) > 1.3 * most
     named = posterior.model.features[np.flatnonzero((prediction.taught != 0).mean(axis=0) > 0.5)]
     assert named.tolist() == ([] if np.isnan(X[-1, 0]) else [0])

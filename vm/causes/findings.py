@@ -271,10 +271,13 @@ class _Study:
 
 def _centred(values: Floats, groups: Rows) -> Floats:
     """Subtract each group's mean. Its first value goes first, so that a constant leaves no rounding error."""
-    table = pd.DataFrame(values)
-    for statistic in ("first", "mean"):
-        table = table - table.groupby(groups).transform(statistic)
-    return np.asarray(table.to_numpy(float).reshape(values.shape))
+    centred = np.empty(values.shape)
+    for group in np.unique(groups):
+        own = values[groups == group].astype(float)
+        is_known = ~np.isnan(own)
+        own -= np.take_along_axis(own, is_known.argmax(axis=0, keepdims=True), axis=0)
+        centred[groups == group] = own - own.sum(axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
+    return centred
 
 
 def _correlations(X: Floats, y: Floats) -> Floats:

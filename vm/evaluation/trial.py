@@ -13,6 +13,7 @@ from vm.estimate.challengers import Standardised
 from vm.estimate.changes import eras
 from vm.estimate.fitting import Fitted, as_wafers
 from vm.estimate.screening import usable_values
+from vm.estimate.state import Conditioned
 from vm.evaluation.protocols import Fold
 from vm.evaluation.rivals import RIVALS, Case
 from vm.evaluation.schedule import Schedule, with_main_model
@@ -71,7 +72,8 @@ class Trial:
             era = eras(
                 fold.window.runs, [change for change in result.changes if change.kind != "counter-reset"]
             )
-            untaught = fitted.model.without_cotraining().condition(fitted.wafers(fold.window, era), y)
+            model = Conditioned.of(fitted, fold.window, y, era, result.state.conditioned)
+            untaught = model.joined(fold.window, era).without_cotraining()
             answers["graph only"] = untaught.predict(fold.scored).estimate
             answers |= {name: predict(case.wafers[fold.scored]) for name, predict in predictors.items()}
             yield runs.assign(share=len(case.measured) / len(y), **answers), case

@@ -13,6 +13,7 @@ from vm.learn.ensemble import Ensemble, EnsemblePosterior
 from vm.learn.features.chain import Chain
 from vm.learn.features.counters import is_reset
 from vm.learn.folds import find_groups
+from vm.learn.graph import Graph
 from vm.learn.inputs import Inputs
 from vm.learn.link import Base, Link
 from vm.learn.saved import Saved
@@ -111,6 +112,7 @@ class Posterior:
         self.model = model
         self._base = base
         self._parts = (graph, baseline)
+        self._y = y  # on the model's scale, up to the last wafer that it was given
         self._measured = np.flatnonzero(~np.isnan(y))
         self._held_out: Prediction | None = None
 
@@ -123,6 +125,15 @@ class Posterior:
         y = self.model.link.forward(y, self._base.level)
         graph, baseline = (part.ensemble.condition(part.graph, y) for part in self._parts)
         return Posterior(self.model, graph, baseline, y, self._base)
+
+    @without_library_threads
+    def without_cotraining(self) -> "Posterior":
+        """Condition `Model.without_cotraining` on the same wafers, which are scaled already."""
+        model = self.model.without_cotraining()
+        taught, baseline = self._parts
+        y = np.append(self._y, np.full(len(self) - len(self._y), np.nan))
+        graph = Graph.of(model.graph.mapping, None, model.graph.excursions, taught.graph.scaled)
+        return Posterior(model, model.graph.condition(graph, y), baseline, y, self._base)
 
     def predict(self, rows: Ints) -> Prediction:
         """Estimate the wafers at `rows`, in the target's units."""

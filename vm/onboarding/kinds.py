@@ -27,6 +27,7 @@ class Kind:
 
     readers: list[Reader] = field(default_factory=list)
     unread: dict[str, UnfitError] = field(default_factory=dict)  # of the sampled files, by source
+    _texts: dict[str, pl.Series] = field(default_factory=dict, init=False)  # every guess asks for them
 
     def with_filename(self, pattern: str) -> "Kind":
         """Return the same files, with the columns that `pattern` takes from their names."""
@@ -73,8 +74,11 @@ class Kind:
         return self.rows.columns
 
     def text(self, name: str) -> pl.Series:
-        ids, text = cells.identifiers(self.rows, {name: name}, ["*"])
-        return ids.select(text[name]).to_series()
+        """Return a column as ids."""
+        if name not in self._texts:
+            ids, text = cells.identifiers(self.rows, {name: name}, ["*"])
+            self._texts[name] = ids.select(text[name]).to_series()
+        return self._texts[name]
 
     def named(self, *parts: str, besides: Iterable[str | None] = ()) -> list[str]:
         """Return the columns whose name suggests one of the `parts`, and which hold labels, not readings."""

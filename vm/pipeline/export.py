@@ -31,12 +31,12 @@ OWN_COLUMNS = {"pass", *_COLUMNS, "site_out_of_spec"}  # all others are the user
 
 def estimates(config: Config, *, first: bool = False, since: datetime | str | None = None) -> pd.DataFrame:
     """Return a row per run and target: the latest or the first estimate, if it changed after `since`."""
-    return with_run_ids(config, first=first, since=since).reset_index(drop=True)
-
-
-def with_run_ids(config: Config, *, first: bool, since: datetime | str | None) -> pd.DataFrame:
-    """Return the export, indexed by the runs' ids, which no correction changes."""
     store = open_store(config, with_inbox=True)
+    return with_run_ids(config, store, first=first, since=since).reset_index(drop=True)
+
+
+def with_run_ids(config: Config, store: Store, *, first: bool, since: datetime | str | None) -> pd.DataFrame:
+    """Return the export, indexed by the runs' ids, which no correction changes."""
     config = in_force(config, store)
     changed_after = None if since is None else moment(since, config)
     rows = read_estimates(store, first=first, with_inbox=True, changed_after=changed_after)

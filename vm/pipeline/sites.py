@@ -24,7 +24,7 @@ def sites(config: Config, *, first: bool = False, since: datetime | str | None =
     if not config.metrology.site:
         raise VmError("This step has no sites. Name the columns that tell them apart in metrology.site.")
     store = open_store(config)
-    told = with_run_ids(config, first=first, since=since)
+    told = with_run_ids(config, store, first=first, since=since)
     wafers = pd.DataFrame({"run_id": told.index, "target": told["target"].array})
     found = site_estimates(config, store, wafers.merge(read_estimates(store, first=first), how="left"))
     labels = told[[*told.columns[: told.columns.get_loc("target")], *_OF_WAFER]]

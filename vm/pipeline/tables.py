@@ -27,7 +27,8 @@ def write_estimates(
 
     The table is made if it is not there. Several steps can share one, if they have the same columns.
     """
-    rows = _with_key(with_run_ids(config, first=first, since=since), config.name)
+    store = open_store(config, with_inbox=True)
+    rows = _with_key(with_run_ids(config, store, first=first, since=since), config.name)
     table = table_for(rows, name, KEY_LENGTHS)
     with connected(database, f"table {name}", must_exist=False) as connection:
         table.create(connection, checkfirst=True)
