@@ -3,7 +3,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import partial
 from threading import Event
 
 import pytest
@@ -87,12 +86,9 @@ def test_an_open_page_follows_a_backfill(server, step, page, monkeypatch, tmp_pa
         backfill = pool.submit(copy_context().run, replay)
         try:
             (run,) = server.until(lambda: server.runs("followed from"), "the backfill")
-            page.clock.install()
             page.goto(f"/v2/runs/flow-run/{run['id']}")
             for done, gate in gates.items():
                 text = f"Replaying cut-offs: {done - 1} of 4"
-                server.until(partial(server.runs, text), "the title")
-                page.clock.fast_forward("00:05")  # to the page's next poll
                 expect(page.get_by_text(f"[{text}").first).to_be_visible()
                 expect(page.get_by_role("tabpanel").get_by_text(text)).to_be_visible()  # the log
                 page.screenshot(path=tmp_path / f"progress-{done}.png")
