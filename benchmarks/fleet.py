@@ -10,12 +10,13 @@ import ctypes
 import os
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -47,6 +48,7 @@ class Release:
     def __init__(self, checkout: Path, folder: Path) -> None:
         self.folder = folder
         self.config = folder / "step/vm.toml"
+        self.database = folder / "prefect/prefect.db"
         dropped = ("PREFECT_", "PYTHONDONTWRITEBYTECODE")  # an installed package has its bytecode
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         self.environment |= {"PYTHONPATH": str(checkout), "PREFECT_HOME": str(folder / "prefect")}
@@ -69,19 +71,26 @@ class Release:
 
     def serve_once(self, configs: list[Path]) -> None:
         command = self.python(*VM, "serve", *configs, "--port", "0")
-        with subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE, text=True) as serving:
+        wanted = self.count_runs("COMPLETED") + len(configs)
+        with subprocess.Popen(command, env=self.environment, stdout=subprocess.DEVNULL) as serving:
             try:
-                endings = (line for line in serving.stdout if line.startswith("step-"))
-                for _ in configs:
-                    ending = next(endings)
-                    assert ": Completed" in ending, ending
+                while self.count_runs("COMPLETED") < wanted:
+                    assert serving.poll() is None, "vm serve has ended"
+                    assert not self.count_runs("FAILED") + self.count_runs("CRASHED"), "a run has failed"
+                    time.sleep(0.2)
             finally:
                 serving.terminate()
-                serving.communicate()
+
+    def count_runs(self, state: str) -> int:
+        """Count the flow runs in a state. Not every release prints how its runs end."""
+        with closing(sqlite3.connect(self.database)) as database:
+            return database.execute("SELECT count(*) FROM flow_run WHERE state_type = ?", [state]).fetchone()[
+                0
+            ]
 
     @property
     def database_kb(self) -> float:
-        return (self.folder / "prefect/prefect.db").stat().st_size / 1e3
+        return self.database.stat().st_size / 1e3
 
 
 def cost(work: Callable[[], None]) -> tuple[float, float]:
