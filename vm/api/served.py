@@ -63,7 +63,7 @@ class ServedStep:
         if not post.answer:
             return []
         cells = {name: [row[name] for row in post.answer] for name in post.answer[0]}
-        columns = export.laid_out(self.config, cells, export.columns_of(self.config))
+        columns = export.user_columns(self.config, cells, export.columns_of(self.config))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def look_up(self, labels: Mapping[str, str], *, first: bool) -> Records:

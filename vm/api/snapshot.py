@@ -23,7 +23,7 @@ from vm.history.known import History
 from vm.history.production import as_last_run
 from vm.history.series import LIVE, Series
 from vm.ingest.intake import take_in_posts
-from vm.pipeline.audit import MOVED, stage_answers
+from vm.pipeline.audit import stage_answers
 from vm.pipeline.chain import ChainedHistory
 from vm.pipeline.cutoff import check_settings
 from vm.pipeline.estimator import Estimator
@@ -31,7 +31,7 @@ from vm.pipeline.hooks import Hooks
 from vm.pipeline.moments import moment
 from vm.schemas.inputs import MEASUREMENTS, RUNS
 from vm.schemas.names import shown
-from vm.schemas.results import FIRST_ESTIMATES
+from vm.schemas.results import FIRST_ESTIMATES, MOVED
 from vm.store import Store
 from vm.store.identity import check_step
 from vm.store.inbox import Inbox, Post, Record

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from vm.causes.chart import Floats
+from vm.learn.arrays import Floats
 from vm.schemas.names import Feature
 from vm.schemas.shapes import PARTS, share_of
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from vm.learn.arrays import Floats
 
 SMALLEST_SUBGROUP = 5  # wafers
 FEWEST_SUBGROUPS = 12

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from vm.causes.attribution import Culprit, attribute, changed_setpoint
-from vm.causes.chart import FEWEST_SUBGROUPS, SMALLEST_SUBGROUP, Chart, Floats, Move
+from vm.causes.chart import FEWEST_SUBGROUPS, SMALLEST_SUBGROUP, Chart, Move
 from vm.history.window import Window
+from vm.learn.arrays import Floats, Ints
 from vm.schemas.names import Feature
 
 __all__ = ["Finding", "find_causes", "products_of"]
 
-Rows = NDArray[np.intp]
 
 _CONTROL_LIMIT = 25.0  # of the GLR chart's deviance; set on simulated healthy tools
 _SMALLEST_MOVE = 0.6  # process deviations
@@ -67,7 +66,7 @@ def find_causes(
     return _Study(window, wafers.reset_index(drop=True), counters, breaks).findings()
 
 
-def products_of(window: Window) -> Rows:
+def products_of(window: Window) -> Ints:
     """Number the runs by their context and their nominals, between which the target is meant to differ."""
     is_nominal = [Feature.parse(name).statistic == "nominal" for name in window.columns]
     labels = pd.DataFrame(window.X[:, is_nominal]).assign(context=window.runs["context"])
@@ -110,11 +109,11 @@ class _Study:
         return sorted(found, key=lambda finding: -abs(finding.size))
 
     @cached_property
-    def _tools(self) -> dict[str, Rows]:
+    def _tools(self) -> dict[str, Ints]:
         return dict(self.wafers.groupby("tool").indices)
 
     @cached_property
-    def _regime(self) -> Rows:
+    def _regime(self) -> Ints:
         return np.asarray(self.wafers.groupby(["tool", "context"]).ngroup())
 
     @cached_property
@@ -212,7 +211,7 @@ class _Study:
         since = self.wafers["started_at"].iloc[rows[start]]
         return Finding("shift" if move.is_step else "drift", tool, since, size, is_growing, *culprit)
 
-    def _mismatches(self, steady: Rows, variances: dict[str, float]) -> Iterator[Finding]:
+    def _mismatches(self, steady: Ints, variances: dict[str, float]) -> Iterator[Finding]:
         """Compare the tools' levels before any move, on the contexts that they share."""
         if len(self._tools) < 2:
             return
@@ -236,7 +235,7 @@ class _Study:
                 yield Finding("mismatch", tool, since, found[0], False, *found[1])
 
     def _explained(
-        self, rows: Rows, shape: Floats, groups: Rows, smallest: float
+        self, rows: Ints, shape: Floats, groups: Ints, smallest: float
     ) -> tuple[float, Culprit] | None:
         """Return the size of a move of this `shape` and its sensor, unless it is small or not borne out."""
         wafers = self.wafers.iloc[rows]
@@ -269,7 +268,7 @@ class _Study:
         return size, changed_setpoint(names, usual, moves) if is_one_tool else Culprit()
 
 
-def _centred(values: Floats, groups: Rows) -> Floats:
+def _centred(values: Floats, groups: Ints) -> Floats:
     """Subtract each group's mean. Its first value goes first, so that a constant leaves no rounding error."""
     centred = np.empty(values.shape)
     for group in np.unique(groups):
@@ -297,7 +296,7 @@ def _without(values: Floats, columns: Floats) -> Floats:
     return np.asarray(values - columns @ np.linalg.lstsq(columns, values, rcond=1e-8)[0])
 
 
-def _slope(values: Floats, shape: Floats, groups: Rows) -> tuple[float, float]:
+def _slope(values: Floats, shape: Floats, groups: Ints) -> tuple[float, float]:
     """Regress the known values on a shape, within groups. Return the slope and its standard error."""
     is_known = ~np.isnan(values)
     freedom = is_known.sum() - len(np.unique(groups[is_known])) - 1

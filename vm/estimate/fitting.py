@@ -36,6 +36,7 @@ from vm.schemas.inputs import RUNS
 from vm.schemas.names import Feature, matches
 from vm.schemas.shapes import GAIN, share_of
 from vm.schemas.shapes import PARTS as SHAPE_PARTS
+from vm.schemas.table import ticks_of
 from vm.store import Store
 
 GROWTH = 1.2  # a refit is due when the measurements have grown by this factor
@@ -254,7 +255,7 @@ def as_wafers(
 ) -> Wafers:
     """Return the window's runs as models take them, with these columns, text columns and revised steps."""
     runs = window.runs
-    seconds = runs["started_at"].to_numpy("datetime64[us]").view(np.int64) / 1e6
+    seconds = ticks_of(runs["started_at"]) / 1e6
     labels = {"tool": runs["tool"], "context": revised_contexts(window, steps or {}), "lot": runs["lot"]}
     codes = None
     if categories:

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -19,6 +18,7 @@ from vm.history.window import latest_window
 from vm.learn.arrays import evenly
 from vm.pipeline.cutoff import check_settings
 from vm.pipeline.hooks import Hooks, Progress
+from vm.pipeline.moments import EVERY
 from vm.results.evidence import gain
 from vm.store import Store
 from vm.store.lookup import is_in
@@ -27,7 +27,6 @@ __all__ = ["compare"]
 
 _COLUMNS = ["target", "rmse", "candidate_rmse", "gain", "gain_low", "gain_high", "verdict", "wafers"]
 _VERDICTS = {"helps": "better", "hurts": "worse"}
-_EVERY = timedelta(hours=6)  # as a backfill's
 _MOST_CUTOFFS = 60
 _WARM_UP = 1 / 4  # of the measurements, which are learned from and not scored
 
@@ -57,7 +56,7 @@ def compare(config: Config, candidate: Config, *, progress: Progress | None = No
     scored = pd.concat([_scored(production, target) for target in targets])
     if scored.empty:
         raise VmError("There is no measurement to compare on. `vm validate` shows what the files hold.")
-    cutoffs = pd.DatetimeIndex(scored["ready_at"].dt.ceil(_EVERY).unique()).sort_values()
+    cutoffs = pd.DatetimeIndex(scored["ready_at"].dt.ceil(EVERY).unique()).sort_values()
     cutoffs = cutoffs[np.union1d(evenly(len(cutoffs), _MOST_CUTOFFS), [len(cutoffs) - 1])]
     for name, subject in (("production", production), ("candidate", trial)):
         estimates = _first_estimates(subject, scored, cutoffs, Hooks(progress), f"Replaying {name}")

@@ -12,11 +12,11 @@ from vm.history.known import History, Known
 from vm.history.window import Window, latest_window
 from vm.learn.arrays import Ints
 from vm.learn.folds import find_groups
+from vm.pipeline.moments import EVERY
 
 FOLDS = 5
 _WARM_UP = 0.25  # of the window; forward scoring starts after it
 _MOST_CUTOFFS = 80
-_STEP = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def hindsight(known: Known, window: Window, truth: pd.DataFrame) -> Iterator[Fol
 def forward_cutoffs(window: Window, truth: pd.DataFrame, every: timedelta | None) -> pd.Series:
     """Return the cut-off at which each measured run is first estimated, indexed by run_id."""
     ready = window.runs.set_index("run_id")["ready_at"]
-    every = every or _STEP * max(1, int(np.ceil((ready.max() - ready.min()) / _STEP / _MOST_CUTOFFS)))
+    every = every or EVERY * max(1, int(np.ceil((ready.max() - ready.min()) / EVERY / _MOST_CUTOFFS)))
     return ready[truth.loc[truth["row"] >= _WARM_UP * len(ready), "run_id"]].dt.ceil(every)
 
 

@@ -15,10 +15,8 @@ from vm.history.window import Window, latest_window
 from vm.pipeline.chain import ChainedHistory
 from vm.pipeline.hooks import Progress
 from vm.pipeline.jobs import ingest
-from vm.pipeline.moments import moment
+from vm.pipeline.moments import EVERY, moment
 from vm.store import Store
-
-_EVERY = timedelta(hours=6)  # as a backfill's
 
 
 @dataclass(frozen=True)
@@ -54,5 +52,5 @@ class Subject:
             self.window,
             self.truth(target),
             self.known.maintenance,
-            every or _EVERY,
+            every or EVERY,
         )

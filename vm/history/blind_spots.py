@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vm.history.sampling import Mask, is_first_of_lot
+from vm.history.sampling import is_first_of_lot
 from vm.history.window import Window
+from vm.learn.arrays import Mask
 from vm.schemas.names import Feature, shown
 from vm.store.lookup import factorized, is_in
 

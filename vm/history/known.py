@@ -13,6 +13,7 @@ from vm.schemas.inputs import MAINTENANCE, MEASUREMENTS, RUNS
 from vm.schemas.names import Feature
 from vm.schemas.results import DECISIONS
 from vm.schemas.shapes import SHAPES
+from vm.schemas.table import ticks_of
 from vm.store import Store
 from vm.store.lookup import is_in, places_in
 
@@ -159,7 +160,7 @@ def standing(measurements: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ids_and_ends(runs: pd.DataFrame) -> list[tuple[str, int]]:
-    ends = runs["ended_at"].to_numpy("datetime64[us]").view(np.int64)
+    ends = ticks_of(runs["ended_at"])
     return list(zip(runs["run_id"].tolist(), ends.tolist(), strict=True))
 
 

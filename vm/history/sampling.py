@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from vm.learn.arrays import Mask
+from vm.schemas.table import ticks_of
 from vm.store.lookup import factorized
-
-Mask = NDArray[np.bool_]  # not vm.learn's, since reading a store must not load the learners
 
 _PAUSE = 6  # times a tool's median gap between runs; without a lot column, a longer wait begins a lot
 # A lapse in measuring exceeds all three of these.
@@ -20,7 +20,7 @@ _SHORTEST_LAPSE = 50  # runs
 
 def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Mark each lot's first run on a tool, which finds the tool cold or set up for another lot."""
-    started = _ticks(runs["started_at"])
+    started = ticks_of(runs["started_at"])
     lots = _codes(runs["lot"])
     follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
     for rows in rows_by_tool(runs).values():
@@ -53,9 +53,9 @@ def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
     `measurements` has each one's `row` and `available_at`. The time until a result arrives is no lapse.
     """
     overdue = np.zeros(len(runs), dtype=bool)
-    started = _ticks(runs["started_at"])
+    started = ticks_of(runs["started_at"])
     measured = measurements["row"].to_numpy()
-    arrived = started.searchsorted(_ticks(measurements["available_at"]), "right") - 1
+    arrived = started.searchsorted(ticks_of(measurements["available_at"]), "right") - 1
     for rows in rows_by_tool(runs).values():
         if (is_here := np.isin(measured, rows)).any():
             places = np.searchsorted(rows, measured[is_here])
@@ -67,11 +67,6 @@ def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
 
 def _codes(labels: pd.Series) -> NDArray[np.intp]:
     return factorized(labels)[0]
-
-
-def _ticks(times: pd.Series) -> NDArray[np.int64]:
-    """Return the times in microseconds. A time that is missing comes before all others."""
-    return np.asarray(times.to_numpy("datetime64[us]").view(np.int64))
 
 
 def _longest_usual_wait(places: NDArray[np.intp]) -> float:

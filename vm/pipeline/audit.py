@@ -9,11 +9,13 @@ from vm.results.estimates import is_outdated, oldest_first
 from vm.runtime import RELEASE
 from vm.schemas.inputs import RUNS
 from vm.schemas.results import (
+    ESTIMATE_KEY,
     ESTIMATES,
     FIRST_ESTIMATES,
     MAP_BASES,
     MEASURED,
     MODELS,
+    MOVED,
     NEW_SAMPLES,
     NEW_SETTINGS,
     POSTED,
@@ -23,12 +25,10 @@ from vm.store import Store
 from vm.store.inbox import Post, Records, answers_in, as_rows
 from vm.store.lookup import is_in
 
-_KEY = ["run_id", "target"]
 _TOLD = ["estimate", "baseline", "lower", "upper", "out_of_spec", "trust", "reason", "drivers"]
 # An hourly job revises a wafer dozens of times. The store is to grow with the wafers, not with that.
 _ALWAYS_KEPT = 4  # estimates of each run
 _MATERIAL = 0.1  # of the interval's width, from the last estimate that was kept
-MOVED = pd.Timedelta(weeks=1)  # how far a corrected trace is looked for, since a row lives in its week
 
 
 def stage_estimates(store: Store, series: str, rows: pd.DataFrame) -> None:
@@ -65,13 +65,14 @@ def stage_answers(store: Store, posts: Sequence[Post]) -> None:
     since, until = _weeks_around(answers)
     answers = _of_stored_runs(answers, store.read(RUNS, since=since, until=until, columns=list(RUNS.columns)))
     # A job that met the wafer in a file meanwhile gives way, since the answer is what the fab acted on.
-    first = answers[answers["is_first"]].drop_duplicates(_KEY)
+    first = answers[answers["is_first"]].drop_duplicates(ESTIMATE_KEY)
     store.upsert(FIRST_ESTIMATES, first[list(FIRST_ESTIMATES.columns)], series=LIVE)
 
-    latest = store.read(ESTIMATES, series=LIVE, since=since, until=until, columns=[*_KEY, "known_at"])
-    stood_at = answers[_KEY].merge(latest.groupby(_KEY, as_index=False).max(), how="left")["known_at"]
-    answers = answers[~is_outdated(answers, stood_at)].drop_duplicates([*_KEY, "known_at"])
-    for _, rows in answers.groupby(answers.groupby(_KEY).cumcount()):
+    latest = store.read(ESTIMATES, series=LIVE, since=since, until=until, columns=[*ESTIMATE_KEY, "known_at"])
+    latest = latest.groupby(ESTIMATE_KEY, as_index=False).max()
+    stood_at = answers[ESTIMATE_KEY].merge(latest, how="left")["known_at"]
+    answers = answers[~is_outdated(answers, stood_at)].drop_duplicates([*ESTIMATE_KEY, "known_at"])
+    for _, rows in answers.groupby(answers.groupby(ESTIMATE_KEY).cumcount()):
         stage_estimates(store, LIVE, rows.assign(cause=POSTED, is_new=False))
     stage_models(store, LIVE, [model for post in posts for model in post.models])
     Series.live(store).save(store)
@@ -97,12 +98,16 @@ def _as_revisions(store: Store, rows: pd.DataFrame) -> pd.DataFrame:
     since, until = _weeks_around(rows)
     latest = oldest_first(store.read(ESTIMATES, series=LIVE, since=since, until=until))
     log = store.read(
-        REVISIONS, series=LIVE, since=since, until=until, columns=[*_KEY, "revision", "estimate", "trust"]
+        REVISIONS,
+        series=LIVE,
+        since=since,
+        until=until,
+        columns=[*ESTIMATE_KEY, "revision", "estimate", "trust"],
     )
     if latest.empty and log.empty:
         return rows
     old, kept = (
-        rows[_KEY].merge(earlier.drop_duplicates(_KEY, keep="last"), how="left")
+        rows[ESTIMATE_KEY].merge(earlier.drop_duplicates(ESTIMATE_KEY, keep="last"), how="left")
         for earlier in (latest, log.sort_values("revision"))
     )
     old["revised_at"] = old["revised_at"].fillna(old["known_at"])

@@ -16,14 +16,13 @@ from vm.history.series import LIVE, Series
 from vm.results.estimates import read_estimates, verdicts
 from vm.schemas.inputs import MEASUREMENTS
 from vm.schemas.names import fold, key_values, shown
-from vm.schemas.results import FIRST_ESTIMATES, REVISIONS
+from vm.schemas.results import ESTIMATE_KEY, FIRST_ESTIMATES, REVISIONS
 from vm.store import Store
 from vm.store.identity import check_step
 from vm.store.inbox import Inbox
 from vm.store.lookup import is_in
 
-_KEY = ["run_id", "target"]
-_VALUE = [*_KEY, "value", "error", "is_doubtful"]
+_VALUE = [*ESTIMATE_KEY, "value", "error", "is_doubtful"]
 
 
 class ChainedHistory(History):
@@ -165,7 +164,7 @@ class _Record:
         live = [store.read(REVISIONS, series=LIVE), self._latest[self._latest["origin"] != "backfill"]]
         rows = pd.concat(
             [
-                pd.concat(first or [FIRST_ESTIMATES.empty()]).drop_duplicates(_KEY),
+                pd.concat(first or [FIRST_ESTIMATES.empty()]).drop_duplicates(ESTIMATE_KEY),
                 store.read(FIRST_ESTIMATES, series=LIVE),
                 *(rows.assign(known_at=rows["revised_at"].fillna(rows["known_at"])) for rows in live),
             ]
@@ -174,7 +173,7 @@ class _Record:
 
     def as_of(self, cutoff: pd.Timestamp) -> pd.DataFrame:
         """Return each run's values as they stood at a cut-off."""
-        estimates = self.told[self.told["known_at"] <= cutoff].drop_duplicates(_KEY, keep="last")
+        estimates = self.told[self.told["known_at"] <= cutoff].drop_duplicates(ESTIMATE_KEY, keep="last")
         return self._values(estimates, self._measurements[self._measurements["available_at"] <= cutoff])
 
     def _values(self, estimates: pd.DataFrame, measurements: pd.DataFrame) -> pd.DataFrame:
@@ -190,7 +189,7 @@ class _Record:
             error=np.where(width.isna(), estimates["spread"], width),
             is_doubtful=estimates["trust"] != "ok",
         )
-        return pd.concat([measured[_VALUE], estimated[_VALUE]]).drop_duplicates(_KEY)
+        return pd.concat([measured[_VALUE], estimated[_VALUE]]).drop_duplicates(ESTIMATE_KEY)
 
 
 def _joined_columns(source: UpstreamStep, config: Config, step: Config) -> dict[str, str]:

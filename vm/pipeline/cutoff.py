@@ -87,7 +87,7 @@ class Advancer:
         for batch in self._estimator.estimate(history, known, causes.index.to_numpy(), budget=budget):
             self._stage_estimates(batch, pending.is_new[batch.positions], causes[batch.positions].to_numpy())
             for target, result in batch.results.items():
-                self._stage_findings(batch, target)
+                self._stage_result(batch, target)
                 judged.append(result.screened[result.screened["row"].isin(batch.asked) | batch.is_newest])
             if batch.is_newest:
                 self._stage_blind_spots(batch)
@@ -149,7 +149,7 @@ class Advancer:
         recent = min(cutoff - self.config.model.horizon, self.series.reached or cutoff)
         return np.where(ready_at > recent, "live", "hindsight")
 
-    def _stage_findings(self, batch: Estimated, target: str) -> None:
+    def _stage_result(self, batch: Estimated, target: str) -> None:
         """Stage a target's new model, the changes that it found, and its picks."""
         from vm.pipeline.weights import stage_weights
 

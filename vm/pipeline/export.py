@@ -16,11 +16,11 @@ from vm.pipeline.moments import moment
 from vm.results.estimates import open_store, read_estimates
 from vm.schemas.inputs import RUNS
 from vm.schemas.names import SEPARATOR, all_shown
+from vm.schemas.results import MOVED
 from vm.store import Store
 
 __all__ = ["estimates", "write_table"]
 
-_MOVED = pd.Timedelta(weeks=1)  # how far a correction may have moved a run from its first estimate
 PICK_COLUMNS = ["rank", "target", "processed_at", "why"]  # they follow a wafer's labels
 _COLUMNS = [
     *("target", "processed_at", "measured", "estimate", "baseline", "lower", "upper", "out_of_spec"),
@@ -50,7 +50,7 @@ def of_wafers(
     runs = store.read(RUNS, columns=["key", "started_at"])
     since = runs.loc[is_wanted(runs["key"]), "started_at"].min()
     rows = read_estimates(
-        store, first=first, since=None if pd.isna(since) else since - _MOVED, with_inbox=True
+        store, first=first, since=None if pd.isna(since) else since - MOVED, with_inbox=True
     )
     return _with_passes(config, store, rows[is_wanted(rows["key"])])
 
@@ -71,11 +71,11 @@ def columns_of(config: Config) -> list[str]:
 
 
 def with_user_columns(config: Config, rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Return some `columns` of the rows, between the labels that `laid_out` gives them."""
-    return pd.DataFrame(laid_out(config, rows, columns), index=rows.index)
+    """Return some `columns` of the rows, between the labels that `user_columns` gives them."""
+    return pd.DataFrame(user_columns(config, rows, columns), index=rows.index)
 
 
-def laid_out(config: Config, rows: Mapping[str, Any], columns: list[str]) -> dict[str, Any]:
+def user_columns(config: Config, rows: Mapping[str, Any], columns: list[str]) -> dict[str, Any]:
     """Put the key, pass, tool and context first and the lot last, under their names in the user's files.
 
     `rows` and the result have a sequence of cells for each column.

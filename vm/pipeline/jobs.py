@@ -19,7 +19,7 @@ from vm.pipeline.causes import stage_findings
 from vm.pipeline.chain import ChainedHistory
 from vm.pipeline.cutoff import Advancer, Tally
 from vm.pipeline.hooks import Hooks, Map, Progress, RunPart, run_directly
-from vm.pipeline.moments import moment, period, span
+from vm.pipeline.moments import EVERY, moment, period, span
 from vm.pipeline.settings import stage_effect, stage_settings
 from vm.pipeline.updating import update
 from vm.results.comparison import Comparison, comparisons
@@ -108,7 +108,7 @@ def backfill(
     *,
     start: When = None,
     end: When = None,
-    every: timedelta | str = timedelta(hours=6),
+    every: timedelta | str = EVERY,
     progress: Progress | None = None,
     map_work: Map | None = None,
     run_part: RunPart = run_directly,

@@ -8,6 +8,8 @@ import pandas as pd
 from vm.config import Config, parse_duration
 from vm.errors import VmError
 
+EVERY = timedelta(hours=6)  # between the cut-offs of a replay, unless the user says otherwise
+
 
 def moment(when: datetime | str, config: Config) -> pd.Timestamp:
     """Parse an ISO time or "now", and return it in UTC. One without a zone is in the config's.

@@ -5,17 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from vm.config import Config
 from vm.config.settings import settings_of
 from vm.history.known import Known, places_of_versions
 from vm.history.series import LIVE, Series
+from vm.learn.arrays import Mask
 from vm.schemas.results import ESTIMATED_RUNS, ESTIMATES, MEASURED, NEW_SAMPLES, NEW_SETTINGS, SCREENING
 from vm.store import Store
 from vm.store.lookup import is_in
-
-Mask = NDArray[np.bool_]  # vm.learn has it too, but takes a second to import
 
 _REMEMBERED = 200  # the newest maintenance entries, which a series keeps in the manifest
 

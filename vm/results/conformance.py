@@ -10,7 +10,7 @@ from vm.results.estimates import read_screening
 from vm.results.maps import measured_sites
 from vm.results.quarantine import entries_by_wafer
 from vm.schemas.inputs import ABOVE, BELOW, REPEAT
-from vm.schemas.results import AT_RISK
+from vm.schemas.results import AT_RISK, ESTIMATE_KEY
 from vm.store import Store
 
 __all__ = ["NOT_KNOWN", "RISKS", "STATES", "chance_outside", "result_in_words", "states_of", "with_states"]
@@ -19,8 +19,6 @@ NOT_KNOWN = "not known"
 RISKS = ("out of spec", "out of spec at a site", "may be out of spec")  # a wafer in one of these is at risk
 STATES = (*RISKS, NOT_KNOWN, "likely in spec", "in spec", "no limits")  # the worst first
 
-_KEY = ["run_id", "target"]
-
 
 def with_states(config: Config, store: Store, estimates: pd.DataFrame) -> pd.DataFrame:
     """Add to rows of `read_estimates` their limits, their `state`, and what it rests on.
@@ -28,7 +26,7 @@ def with_states(config: Config, store: Store, estimates: pd.DataFrame) -> pd.Dat
     That is `sites_outside`, and for a result that cannot stand as `measured`, its words as `other_result`,
     the range in which it puts the wafer as `least` and `most`, and whether that range `is_certain`.
     """
-    rows = estimates.merge(_other_results(config, store), on=_KEY, how="left")
+    rows = estimates.merge(_other_results(config, store), on=ESTIMATE_KEY, how="left")
     rows["other_result"] = rows["other_result"].fillna("").where(rows["measured"].isna(), "")
     rows = rows.assign(lsl=-np.inf, usl=np.inf, site_lsl=-np.inf, site_usl=np.inf)
     for target in config.specs:
@@ -97,8 +95,9 @@ def _other_results(config: Config, store: Store) -> pd.DataFrame:
     excluded = excluded.assign(other_result=result_in_words(excluded) + ", excluded")
     refused = entries_by_wafer(config, store).dropna(subset="run_id")
     refused = refused.assign(other_result="in the quarantine")
-    columns = [*_KEY, "other_result", "least", "most", "is_certain"]
-    return pd.concat([taken[columns], excluded[columns[:3]], refused[columns[:3]]]).drop_duplicates(_KEY)
+    columns = [*ESTIMATE_KEY, "other_result", "least", "most", "is_certain"]
+    results = pd.concat([taken[columns], excluded[columns[:3]], refused[columns[:3]]])
+    return results.drop_duplicates(ESTIMATE_KEY)
 
 
 def _end_of_range(results: pd.DataFrame, closing: str, endless: float) -> pd.Series:

@@ -14,7 +14,7 @@ from vm.results.estimates import open_store, read_estimates, verdicts
 from vm.results.quarantine import entries_by_wafer, gravest_first
 from vm.schemas.inputs import MEASUREMENTS, READINGS, RUNS
 from vm.schemas.names import SEPARATOR, all_shown
-from vm.schemas.results import DECISIONS, ESTIMATES, POSTED, REVISIONS
+from vm.schemas.results import DECISIONS, ESTIMATE_KEY, ESTIMATES, MOVED, POSTED, REVISIONS
 from vm.schemas.retired import CAUSES, as_entries
 from vm.schemas.settings import SETTINGS
 from vm.schemas.table import LEFT_OUT, WITHDRAWN
@@ -23,13 +23,11 @@ from vm.store.lookup import is_in
 
 __all__ = ["Trail", "read_events", "read_unestimated", "read_versions", "wafer_trails"]
 
-_KEY = ["run_id", "target"]
 _FIRST = {
     "live": "First estimate",
     "hindsight": "First estimate, in hindsight,",
     "backfill": "First estimate of a replay,",
 }
-_MOVED = pd.Timedelta(weeks=1)  # how far a correction may have moved a run
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ def wafer_trails(config: Config, key: Sequence[str]) -> tuple[list[Trail], pd.Da
             rows,
             events[(events["run_id"] == run_id) & (events["target"] == target)],
         )
-        for (run_id, target), rows in versions.groupby(_KEY, sort=False)
+        for (run_id, target), rows in versions.groupby(ESTIMATE_KEY, sort=False)
     ]
     return trails, unestimated
 
@@ -76,7 +74,7 @@ def read_versions(store: Store, latest: pd.DataFrame, keys: Collection[str]) -> 
     first = _of_wafers(read_estimates(store, first=True, with_inbox=True), keys)
     retired = _of_wafers(_read_runs(store, retired=True), keys)
     since = pd.concat(rows["started_at"] for rows in (latest, first, retired)).min()
-    since = None if pd.isna(since) else since - _MOVED
+    since = None if pd.isna(since) else since - MOVED
     live = pd.concat(store.read(table, series=LIVE, since=since) for table in (REVISIONS, ESTIMATES))
     live = _of_wafers(live, keys)
     # A backfill's latest estimate stands in only where there is no live one.
@@ -85,9 +83,9 @@ def read_versions(store: Store, latest: pd.DataFrame, keys: Collection[str]) -> 
     rows["made_at"] = rows["revised_at"].fillna(rows["known_at"])
     rows["run_at"] = rows.groupby("run_id")["started_at"].transform("min")
     rows["is_replay"] = rows["origin"] == "backfill"
-    rows = rows.sort_values(["run_at", *_KEY, "made_at"], kind="stable")
-    rows = rows.drop_duplicates([*_KEY, "made_at", "estimate"])
-    lines = rows.groupby([*_KEY, "is_replay"])["revision"]  # no live estimate revises a replay's
+    rows = rows.sort_values(["run_at", *ESTIMATE_KEY, "made_at"], kind="stable")
+    rows = rows.drop_duplicates([*ESTIMATE_KEY, "made_at", "estimate"])
+    lines = rows.groupby([*ESTIMATE_KEY, "is_replay"])["revision"]  # no live estimate revises a replay's
     is_first = lines.cumcount() == 0
     return rows.assign(
         title=rows["origin"].map(_FIRST).where(is_first, "Revised"),
@@ -98,11 +96,11 @@ def read_versions(store: Store, latest: pd.DataFrame, keys: Collection[str]) -> 
 
 def read_events(config: Config, store: Store, estimates: pd.DataFrame) -> pd.DataFrame:
     """Return `what` was taken in, set aside, decided or retired for some runs and targets, and `at` when."""
-    wanted = estimates[_KEY].drop_duplicates()
+    wanted = estimates[ESTIMATE_KEY].drop_duplicates()
     runs = _read_runs(store).loc[lambda rows: is_in(rows["run_id"], wanted["run_id"])]
     measured = store.read(MEASUREMENTS).merge(wanted).sort_values("sequence")
     faults = ("; " + verdicts(store).replace("", None)).reindex(measured["measurement_id"]).fillna("")
-    decided = store.read(DECISIONS).drop_duplicates([*_KEY, "decided_at"])
+    decided = store.read(DECISIONS).drop_duplicates([*ESTIMATE_KEY, "decided_at"])
     refused = entries_by_wafer(config, store).dropna(subset="run_id")
 
     names = pd.concat(rows[["key", "run_id"]] for rows in (measured, runs)).drop_duplicates()
@@ -118,7 +116,7 @@ def read_events(config: Config, store: Store, estimates: pd.DataFrame) -> pd.Dat
     approval = (", approved by " + edits["approved_by"]).where(edits["approved_by"] != "", "")
 
     def events(rows: pd.DataFrame, at: str, what: pd.Series) -> pd.DataFrame:
-        return rows.filter(_KEY).assign(at=rows[at], what=what).merge(wanted)
+        return rows.filter(ESTIMATE_KEY).assign(at=rows[at], what=what).merge(wanted)
 
     def retirement(entries: pd.DataFrame) -> pd.Series:
         causes = entries["cause"].map(CAUSES).astype("str")

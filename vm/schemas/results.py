@@ -1,5 +1,7 @@
 """What the jobs make of runs and measurements. All but the decisions belong to one series."""
 
+import pandas as pd
+
 from vm.schemas.table import TIME, Column, Table
 
 AT_RISK = 0.25  # the `out_of_spec` from which a wafer is picked for measuring, and shown in the report
@@ -55,11 +57,15 @@ _REVISION = {
     "cause": Column("str", "Why it was made."),
 }
 
+ESTIMATE_KEY = ["run_id", "target"]
+# How far a correction may have moved a run. Its estimates, which are filed by week, are looked for so far.
+MOVED = pd.Timedelta(weeks=1)
+
 ESTIMATES = Table(
     "estimates",
     "The latest estimate of each run.",
     _ESTIMATE | _REVISION,
-    ("run_id", "target"),
+    tuple(ESTIMATE_KEY),
     "started_at",
     is_derived=True,
 )
@@ -68,7 +74,7 @@ REVISIONS = Table(
     "revisions",
     "Live estimates that a later one replaced: a run's first few, and then those that differ materially.",
     _ESTIMATE | _REVISION,
-    ("run_id", "target", "revision"),
+    (*ESTIMATE_KEY, "revision"),
     "started_at",
 )
 
@@ -76,7 +82,7 @@ FIRST_ESTIMATES = Table(
     "first_estimates",
     "The first estimate of each run. It never changes.",
     _ESTIMATE,
-    ("run_id", "target"),
+    tuple(ESTIMATE_KEY),
     "started_at",
 )
 

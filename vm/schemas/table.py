@@ -130,6 +130,11 @@ class Table:
         return rows
 
 
+def ticks_of(times: pd.Series) -> np.ndarray:
+    """Return stored times as microseconds since 1970. One that is missing comes before all others."""
+    return np.asarray(times.to_numpy("datetime64[us]").view(np.int64))
+
+
 def in_retired_order(retired: pd.DataFrame) -> pd.DataFrame:
     """Return retired rows in the order in which they left use, even if a clock was wrong meanwhile."""
     return retired.sort_values(["retired_in", "retired_at"])

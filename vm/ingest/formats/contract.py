@@ -21,7 +21,7 @@ from vm.ingest.formats.epochs import INSTANT
 # A rule for each column, by its name in the files. Columns of one kind share a rule.
 Contract = dict[str, pa.Column]
 
-BLANK, WRONG_TYPE, OUT_OF_RANGE = "not_nullable", "dtype", "in_range"
+WRONG_TYPE, OUT_OF_RANGE = "dtype", "in_range"
 UNREADABLE, FUTURE, STRAY = "is_readable", "is_not_in_the_future", "is_near_the_other_rows"
 # Instruments report an overflow as 9.9e37 or the largest 32-bit float.
 OVERFLOW = 1e30

@@ -13,7 +13,7 @@ from vm.ingest.listing import Listing
 from vm.ingest.record.precision import ROUNDING, are_near, rounding_errors
 from vm.schemas.inputs import PRESENT
 from vm.schemas.names import PART, SEPARATOR
-from vm.schemas.table import Table
+from vm.schemas.table import Table, ticks_of
 from vm.store.lookup import is_in
 
 Mask = NDArray[np.bool_]
@@ -213,7 +213,7 @@ def each_file(sources: pd.Series) -> pd.Series:
 def number_moments(outline: pd.DataFrame) -> NDArray[np.int64]:
     """Number the facts by subject and start. Starts that differ by rounding, or are both blank, are one."""
     subjects = outline["subject"].to_numpy()
-    ticks = outline["start"].to_numpy("datetime64[us]").view(np.int64).clip(-(2**62))
+    ticks = ticks_of(outline["start"]).clip(-(2**62))
     order = np.lexsort((ticks, subjects))
     is_first = np.ones(len(order), dtype=bool)
     is_first[1:] = (np.diff(subjects[order]) != 0) | (np.diff(ticks[order]) >= ROUNDING.value // 1000)

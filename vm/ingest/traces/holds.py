@@ -1,14 +1,13 @@
 """Traces from a historian that records a value only when it changes: each counts for as long as it held."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from vm.config.sources import Sensors
-from vm.ingest.traces.ordering import Stretches, differs
+from vm.ingest.traces.ordering import Stretches, differs, ticks_in
 from vm.ingest.traces.statistics import TRACE, Floats, Integers, names_of
 
 # The mean of a sensor's intervals over their geometric mean. It is 1 for an even clock, about 1.1 for one
@@ -39,7 +38,7 @@ def weigh_by_time(
     firsts = (ends + 1 - stretches.size)[differs(stretches.version)]  # of each version
     gaps[firsts[1:] - 1] = 0
     if config.sampling is None:
-        silences = np.flatnonzero(gaps > config.quiet // timedelta(microseconds=1))
+        silences = np.flatnonzero(gaps > ticks_in(config.quiet))
         gaps[_pauses(silences, sensors, rows)] = 0
     # The wait between two steps is no sign of a historian, since tools are silent then too.
     within = gaps.copy()

@@ -58,8 +58,8 @@ def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
     gaps = np.diff(ticks[order], prepend=0)
     gaps[differs(keys[order])] = np.iinfo(np.int64).max
     labelling = np.any([differs(codes(samples[name])) for name in LABELS], axis=0).cumsum()
-    pass_gap = _ticks(config.pass_gap)
-    quiet = _ticks(min(config.quiet, config.pass_gap))
+    pass_gap = ticks_in(config.pass_gap)
+    quiet = ticks_in(min(config.quiet, config.pass_gap))
 
     start = np.flatnonzero((gaps > quiet) | differs(labelling[order]))
     # A file that only repeats samples is a source too.
@@ -127,5 +127,6 @@ def _ranges(starts: Integers, sizes: Integers) -> Integers:
     return offsets
 
 
-def _ticks(span: timedelta) -> int:
+def ticks_in(span: timedelta) -> int:
+    """Return a span of time in the unit of the samples' `at`."""
     return span // timedelta(microseconds=1)

@@ -5,12 +5,12 @@ They are kept in the store for a while, since the next export may overwrite that
 
 import io
 from collections.abc import Sequence
-from datetime import timedelta
 
 import pandas as pd
 import polars as pl
 
 from vm.config.sources import Sensors
+from vm.ingest.traces.ordering import ticks_in
 from vm.store import Store
 
 _NAME = "data/tails/samples.arrow"
@@ -22,8 +22,8 @@ def find_tails(samples: pl.DataFrame, config: Sensors) -> list[pl.DataFrame]:
     if config.layout == "summary" and not (config.step or config.long):
         return []
     at = pl.col("at")
-    recent = samples.select("source", "key", "at").filter(at >= at.max() - _ticks(config.pass_gap))
-    keys = recent.filter(at >= at.max().over("source") - _ticks(config.quiet))["key"].unique()
+    recent = samples.select("source", "key", "at").filter(at >= at.max() - ticks_in(config.pass_gap))
+    keys = recent.filter(at >= at.max().over("source") - ticks_in(config.quiet))["key"].unique()
     tails = samples.filter(pl.col("key").is_in(keys.implode()))
     return [_newest(tails, config).rechunk()]
 
@@ -75,10 +75,6 @@ class Tails:
 def _newest(samples: pl.DataFrame, config: Sensors) -> pl.DataFrame:
     """Return the wafers whose pass may still go on, as many as fit."""
     ends = samples.group_by("key").agg(pl.max("at"), pl.len()).sort("at", descending=True)
-    is_recent = pl.col("at") >= pl.col("at").max() - _ticks(config.pass_gap)
+    is_recent = pl.col("at") >= pl.col("at").max() - ticks_in(config.pass_gap)
     fits = pl.col("len").cast(pl.Int64).cum_sum() * samples.width <= _MOST_CELLS
     return samples.filter(pl.col("key").is_in(ends.filter(is_recent, fits)["key"].implode()))
-
-
-def _ticks(span: timedelta) -> int:
-    return span // timedelta(microseconds=1)
