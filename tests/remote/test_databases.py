@@ -82,7 +82,7 @@ def test_queries_give_the_export_of_local_files(step, database, line, from_files
 
 @pytest.mark.parametrize("server", ["postgres", "mariadb"])
 def test_the_command_reads_instants_in_any_zone(
-    server, request, step_with, line, from_files, tmp_path, monkeypatch
+    server, request, step_with, line, from_files, tmp_path_factory
 ):
     """The server, this process and the config each have another zone. None of them is that of an instant."""
     database = request.getfixturevalue(f"{server}_address")
@@ -90,7 +90,8 @@ def test_the_command_reads_instants_in_any_zone(
     append(database, "results", line.metrology)
     zone = '\ntimezone = "Europe/Berlin"'
     step = step_with(*(source(database, f"SELECT * FROM {table}") + zone for table in ("fdc", "results")))
-    environment = os.environ | {"TZ": "Asia/Kolkata", "PREFECT_HOME": str(tmp_path / "prefect")}
+    home = tmp_path_factory.getbasetemp() / "prefect-of-databases"  # shared, since a new one takes seconds
+    environment = os.environ | {"TZ": "Asia/Kolkata", "PREFECT_HOME": str(home)}
     environment.pop("PREFECT_API_URL", None)
     for arguments in (["run", step.path], ["export", step.path, database]):
         subprocess.run([Path(sys.executable).with_name("vm"), *arguments], env=environment, check=True)
