@@ -59,7 +59,10 @@ class EnsemblePosterior:
         places = pd.Index(ensemble.names).get_indexer(graph.scaled.wafers.name[measured])
         self._folds = np.where(places < 0, -1, ensemble.folds[places])
         factors = np.where(places < 0, 1, ensemble.noise_factors[places])
-        self.processes = ProcessPosteriors(ensemble.members, ensemble.kernels, inputs, y, factors)
+        is_blind = [self._folds == number for number in range(len(ensemble.members))]
+        self.processes = ProcessPosteriors(
+            ensemble.members, ensemble.kernels, inputs, y, factors, ensemble.mapping.settings, is_blind
+        )
 
     def shares(self) -> Floats:
         """Return each member's share in each held-out estimate: none if it learned from that measurement."""

@@ -66,6 +66,10 @@ class Settings(Saved):
     batch: int = 400  # measurements in one step, so that learning costs the same however many there are
     drift_allowance: float = 2.0  # times its learned variance is added on wide data, and less on narrow
 
+    # Jumps that no sensor shows.
+    jump_odds: float = 0.01  # of one between two measurements
+    jump_variances: tuple[float, ...] = (0.5, 2.0, 8.0)  # each as likely as the others
+
     # Excursions.
     far: float = 4.0  # the z-score beyond which kernels have no experience
     significance: float = 2.0  # standard errors that an excursion's effect must have

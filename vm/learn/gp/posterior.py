@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import blas
 
-from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.arrays import Floats, Ints, Mask, Singles
+from vm.learn.gp.jumps import Gaps, add_jumps
 from vm.learn.gp.kernels import Kernel, Pairs
 from vm.learn.gp.process import Process, inverse_factor
 from vm.learn.inputs import Inputs
+from vm.learn.settings import Settings
 from vm.learn.threads import in_threads
 from vm.learn.wafers import members
 
@@ -20,7 +22,8 @@ _MANY_PAIRS = 1_000_000
 class ProcessPosteriors:
     """Several processes on the same inputs and measurements, which share their context kernels.
 
-    Results have a row for each process, and are in the target's units.
+    Results have a row for each process, and are in the target's units. With `settings`, each process allows
+    for jumps, which it looks for without the measurements to which it `is_blind`.
     """
 
     def __init__(
@@ -30,6 +33,8 @@ class ProcessPosteriors:
         inputs: Inputs,
         y: Floats,
         factors: Floats,
+        settings: Settings | None = None,
+        is_blind: Sequence[Mask] = (),
     ) -> None:
         self._processes = processes
         self._kernels = kernels
@@ -37,6 +42,8 @@ class ProcessPosteriors:
         self._factors = factors
         self._points = [process.points(inputs) for process in processes]
         self._latent = np.array([process.latent(y, inputs) for process in processes])
+        self._gaps = Gaps.between(inputs)
+        self._jumps = np.zeros((len(processes), len(self._gaps)))  # their variances
         matrices = [np.zeros((len(y), len(y))) for _ in processes]
         for rows in self._chunks(len(y)):  # only the lower triangle is read
             left, right = ([points[part] for points in self._points] for part in (rows, slice(rows.stop)))
@@ -47,6 +54,13 @@ class ProcessPosteriors:
         for process, points in zip(processes, self._points, strict=True):
             matrices[0].flat[:: len(y) + 1] += process.variances(inputs, points, factors).noise
             self._roots.append(inverse_factor(matrices.pop(0)))
+        if settings and len(self._gaps):
+            steps = self._gaps.passed(inputs)
+            log_odds = self._gaps.log_odds(settings)
+            for number, given in enumerate(zip(self._roots, self._latent, is_blind, strict=True)):
+                self._jumps[number] = add_jumps(*given, steps, log_odds, settings)
+        self._gaps = self._gaps[self._jumps.any(axis=0)]
+        self._jumps = self._jumps[:, self._jumps.any(axis=0)]
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
@@ -58,12 +72,14 @@ class ProcessPosteriors:
         def fill(rows: slice) -> None:
             chunk = inputs[rows]
             points = [process.points(chunk) for process in self._processes]
+            jumps = self._jumps @ self._gaps.passed(chunk).T
             for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
                 process = self._processes[number]
                 mean = cross @ self._alphas[number]
                 whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
                 prior, noise = process.variances(chunk, points[number])
-                variance = np.maximum(prior - np.einsum("ij,ij->j", whitened, whitened), 0) + noise
+                explained = np.einsum("ij,ij->j", whitened, whitened)
+                variance = np.maximum(prior + jumps[number] - explained, 0) + noise
                 moments[:, number, rows] = process.moments(mean, variance, chunk)
 
         in_threads(fill, self._chunks(len(inputs)), is_large=len(inputs) * len(self.inputs) > _MANY_PAIRS)
@@ -122,5 +138,8 @@ class ProcessPosteriors:
         contexts = np.array([process.hyper.context for process in self._processes]) @ pairs.stack(
             self._kernels
         )
-        for process, context, left, right in zip(self._processes, contexts, points_a, points_b, strict=True):
-            yield process.covariance(pairs, context, left, right)
+        for number, process in enumerate(self._processes):
+            covariance = process.covariance(pairs, contexts[number], points_a[number], points_b[number])
+            if (jumps := self._jumps[number]).any():
+                covariance += (self._gaps.passed(a) * jumps) @ self._gaps.passed(b).T
+            yield covariance
