@@ -81,7 +81,6 @@ def on_the_service(fab: Fab, events: pd.DataFrame, folder: Path) -> float:
     runs = fab.summary.set_index("wafer", drop=False)
     readings = fab.metrology.set_index("wafer")[TARGET]
     corrections = dict[str, float]()
-    estimates = dict[str, float]()
     errors = []
     with service(folder) as (client, _):
         controller = Controller(WEIGHT, client, "polish")
@@ -91,14 +90,13 @@ def on_the_service(fab: Fab, events: pd.DataFrame, folder: Path) -> float:
                     corrections[event.wafer] = controller.correction(event.tool)
                     errors.append(event.thickness_nm + GAIN * corrections[event.wafer] - event.nominal)
                     run = runs.loc[[event.wafer]].assign(**{KNOB: setting(corrections[event.wafer])})
-                    estimates[event.wafer] = controller.on_run(
+                    controller.on_run(
                         event.tool, json.loads(as_json(run)), event.nominal, corrections[event.wafer]
                     )
                 else:
                     value = readings[event.wafer] + GAIN * corrections.get(event.wafer, 0)
                     result = {"wafer": event.wafer, "measured_at": event.at.isoformat(), TARGET: value}
-                    error = value - estimates[event.wafer] if event.wafer in estimates else None
-                    controller.on_measurement(event.tool, result, error)
+                    controller.on_measurement(result)
             run_job(folder, client)
     return rms(errors)
 

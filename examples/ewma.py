@@ -28,30 +28,20 @@ class Ewma:
 
 
 class Controller(Ewma):
-    """The knob is one of the posted sensors, and is named in `sensors.controls`. So vm sees what was made.
-
-    The model takes several measurements to believe in a shift that no sensor shows. Meanwhile a second EWMA
-    follows the estimates' errors. It fades as the model catches up.
-    """
+    """The knob is one of the posted sensors, and is named in `sensors.controls`. So vm sees what was made."""
 
     def __init__(self, weight: float, service: httpx.Client, step: str) -> None:
         super().__init__(weight)
         self.service = service
         self.step = step
-        self.bias = Ewma(weight)
-
-    def correction(self, tool: str) -> float:
-        return super().correction(tool) + self.bias.correction(tool)
 
     def on_run(self, tool: str, samples: list[Row], nominal: float, correction: float) -> float | None:
-        """Post a run, and return its estimate. Keep that until the wafer is measured."""
+        """Post a run, and return its estimate."""
         (answer,) = self.service.post(f"/steps/{self.step}/runs", json=samples).raise_for_status().json()
         if answer["trust"] in SHARES:
             self.update(tool, answer["estimate"] - nominal - correction, SHARES[answer["trust"]])
         return answer["estimate"]
 
-    def on_measurement(self, tool: str, result: Row, error: float | None) -> None:
-        """Post the gauge's own reading. `error` is that reading less the run's estimate, if it had one."""
+    def on_measurement(self, result: Row) -> None:
+        """Post the gauge's own reading. It reaches the controller through the later estimates."""
         self.service.post(f"/steps/{self.step}/measurements", json=[result]).raise_for_status()
-        if error is not None:
-            self.bias.update(tool, error)

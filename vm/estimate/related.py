@@ -69,13 +69,15 @@ def lend(
         return None, None
     given, later = np.split(task.wanted, [task.wanted.searchsorted(len(model.y))])
     if not (earlier and earlier.model is model and np.array_equal(earlier.rows, given)):
-        earlier = Lent(model, given, model.posterior.predict(given).estimate)
+        earlier = Lent(model, given, model.posterior.predict(given).estimate, model.posterior.inputs(given))
     estimated = np.full(len(y), np.nan)
     estimated[task.asked] = asked.estimate
     estimated[given] = earlier.estimates
+    inputs = earlier.inputs
     if len(later):
+        inputs += posterior.inputs(later)
         estimated[later] = posterior.predict(later).estimate
-    return Related(task.target, y, estimated), earlier
+    return Related(task.target, y, estimated, posterior, task.wanted, inputs), earlier
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,11 @@ class Blend:
         def cases(rows: Ints, own: Prediction) -> Cases:
             others = np.column_stack([related.estimated[rows] for related in task.related])
             return Cases(
-                wafers.time[rows], wafers.tool[rows], wafers.regime[rows], own.estimate, own.std, others
+                rows, wafers.time[rows], wafers.tool[rows], wafers.regime[rows], own.estimate, own.std, others
             )
+
+        def covariance(column: int, rows: Ints, learned: Ints) -> Floats:
+            return task.related[column].covariance(rows, learned)
 
         rows = np.flatnonzero(~np.isnan(y))
         learned = cases(rows, model.held_out)
@@ -117,11 +122,12 @@ class Blend:
             earlier and earlier.model is model and np.array_equal(earlier.inputs, inputs, equal_nan=True)
         ):
             groups = find_groups(wafers[: len(model.y)], ~np.isnan(model.y))
-            earlier = Borrowed(model, inputs, Transfer.fit(learned, y[rows], groups, measured, samples))
+            fitted = Transfer.fit(learned, y[rows], groups, measured, samples, covariance)
+            earlier = Borrowed(model, inputs, fitted)
         if not (transfer := earlier.transfer):
             return cls(model.held_out, asked, {}, earlier)
 
-        estimate = transfer.predict(cases(task.asked, asked))
+        estimate = transfer.predict(cases(task.asked, asked), covariance)
         is_measured = ~np.isnan(y[task.asked])
         estimate[is_measured] = transfer.held_out[rows.searchsorted(task.asked[is_measured])]
         return cls(

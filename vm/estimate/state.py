@@ -19,6 +19,7 @@ from vm.estimate.screening import screen, usable_values
 from vm.estimate.task import Task
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
+from vm.learn.inputs import Inputs
 from vm.learn.model import Posterior, Prediction
 from vm.learn.transfer import Transfer
 from vm.schemas.inputs import REPEAT
@@ -148,11 +149,12 @@ class Fit(NamedTuple):
 
 
 class Lent(NamedTuple):
-    """A model's estimates of the runs at which rarer targets are measured."""
+    """A model's estimates and inputs of the runs at which rarer targets are measured."""
 
     model: Conditioned
     rows: Ints
     estimates: Floats
+    inputs: Inputs
 
 
 class Borrowed(NamedTuple):

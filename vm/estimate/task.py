@@ -9,6 +9,8 @@ import pandas as pd
 from vm.config import Config
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints
+from vm.learn.inputs import Inputs
+from vm.learn.posterior import Posterior
 from vm.schemas.results import CHANGES, FIRST_ESTIMATES
 from vm.store.lookup import places_in
 
@@ -43,6 +45,16 @@ class Related:
     target: str
     measured: Floats
     estimated: Floats  # without the run's own measurement; only for the asked and the wanted runs
+    posterior: Posterior
+    wanted: Ints  # the ascending rows at which rarer targets are measured
+    inputs: Inputs  # of those rows
+
+    def covariance(self, rows: Ints, wanted: Ints) -> Floats:
+        """Return the prior covariance between any rows and some of the wanted ones."""
+        right = self.inputs[self.wanted.searchsorted(wanted)]
+        if np.isin(rows, self.wanted).all():
+            return self.posterior.prior_covariance(self.inputs[self.wanted.searchsorted(rows)], right)
+        return self.posterior.prior_covariance(self.posterior.inputs(rows), right)
 
 
 @dataclass(frozen=True)

@@ -199,6 +199,11 @@ class Posterior:
         """Return the correlation among the errors of a few unmeasured wafers."""
         return self._parts[0].processes.correlation(self.inputs(rows))
 
+    @without_library_threads
+    def prior_covariance(self, a: Inputs, b: Inputs) -> Floats:
+        """Return how alike the model takes the wafers with these inputs to be."""
+        return self._parts[0].processes.prior_covariance(a, b)
+
     def _unmeasured(self, rows: Ints) -> Prediction:
         inputs = [part.graph.inputs(rows) for part in self._parts]
         moments = [part.processes.predict(given) for part, given in zip(self._parts, inputs, strict=True)]

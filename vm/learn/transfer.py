@@ -2,9 +2,11 @@
 
 A small Gaussian process learns the rare target from the others, as co-kriging does (Kennedy and O'Hagan,
 2000). It learns from their measurements, which show the relation best. It is asked, and its errors are
-taken, only at their estimates, which mean the same for a measured wafer as for any other.
+taken, only at their estimates, which mean the same for a measured wafer as for any other. It also borrows the
+closest target's kernel, since many measurements show better than few which sensors and lags matter.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
@@ -22,11 +24,11 @@ from vm.learn.wafers import members
 # The hyperparameters that are averaged over. Variances are multiples of the noise.
 _LINE = (0.1, 1.0, 10.0, 100.0)
 _CURVE = (0.3, 3.0, 30.0)
-_DRIFT = (0.0, 1.0, 5.0)
+_REST = ((0.0, 0.0), (2.0, 0.0), (0.0, 3.0), (0.0, 20.0))  # of the drift, and of the borrowed kernel
 _REGIME = (0.3, 100.0)
-_OWN = (0.0, 3.0, 30.0)  # of a line through the target's own estimates, in the test for any relation
 _LEVEL = 100.0
 _OF_CONTEXT = 3  # the first kernels, which take nothing of the other targets
+_BORROWED = 3  # the kernel after them
 _SKEWS = (-0.6, 0.0, 0.6)
 _CURVE_LENGTH = 1.2  # normal scores
 _DRIFT_LENGTH = 100.0  # typical gaps
@@ -36,13 +38,17 @@ _MOST_RELATED = 3  # targets; the rest are left out, so that the cost does not g
 _MOST_LEARNED = 120  # the newest measurements
 _LEAST_PROBABILITY = 0.3  # of a relation, below which the target is left as it is
 _SHARES = np.linspace(0, 1, 21)  # of the transfer in the blend
-_PRIOR_LEANING = 1.0  # the log odds of the largest share against none
+_PRIOR_LEANING = 1.5  # the log odds of the largest share against none
+
+# Given a target's column and two sets of rows, it returns their prior covariance in that target's model.
+Covariance = Callable[[int, Ints, Ints], Floats]
 
 
 @dataclass(frozen=True)
 class Cases(Rows):
     """Wafers, with estimates that were made without their own measurements."""
 
+    row: Ints
     time: Floats  # in typical gaps
     tool: Ints
     regime: Ints
@@ -59,12 +65,13 @@ class _Kernels:
     columns: Ints  # the targets that are used, the most closely related first
     samples: list[Floats]  # each one's measurements, ascending
 
-    def __call__(self, cases: Cases) -> Floats:
-        """Return the level, regime and drift, and then a line and a curve on the first 1, 2, ... targets."""
+    def __call__(self, cases: Cases, covariance: Covariance) -> Floats:
+        """Return the level, regime, drift and borrowed kernels, then lines and curves on 1, 2, 3 targets."""
         learned = self.learned
         drift = np.exp(-np.abs(cases.time[:, None] - learned.time) / _DRIFT_LENGTH)
         drift *= cases.tool[:, None] == learned.tool
-        kernels = [np.ones(drift.shape), cases.regime[:, None] == learned.regime, drift]
+        borrowed = covariance(int(self.columns[0]), cases.row, learned.row)
+        kernels = [np.ones(drift.shape), cases.regime[:, None] == learned.regime, drift, borrowed]
         (z, normal), (learned_z, learned_normal) = self._scores(cases), self._scores(learned)
         for count in range(1, len(self.columns) + 1):
             squares = cdist(normal[:, :count], learned_normal[:, :count], "sqeuclidean") / count
@@ -77,9 +84,9 @@ class _Kernels:
         regimes = _REGIME if np.ptp(self.learned.regime) else _REGIME[:1]
         return np.array(
             [
-                [_LEVEL, regime, drift, *np.kron(used, [line, curve])]
+                [_LEVEL, regime, *rest, *np.kron(used, [line, curve])]
                 for used in np.eye(len(self.columns))
-                for regime, drift, line, curve in product(regimes, _DRIFT, _LINE, _CURVE)
+                for regime, rest, line, curve in product(regimes, _REST, _LINE, _CURVE)
             ]
         )
 
@@ -116,7 +123,13 @@ class Transfer:
     @classmethod
     @without_library_threads
     def fit(
-        cls, cases: Cases, y: Floats, groups: Ints, measured: Floats, samples: list[Floats]
+        cls,
+        cases: Cases,
+        y: Floats,
+        groups: Ints,
+        measured: Floats,
+        samples: list[Floats],
+        covariance: Covariance,
     ) -> Self | None:
         """Learn from the wafers with a measurement `y`, in process order. Return None if nothing is related.
 
@@ -131,9 +144,9 @@ class Transfer:
         learned = replace(cases, others=best)[rows]
         columns = _closest(learned, target)
         kernels = _Kernels(learned, columns, [np.sort(samples[column]) for column in columns])
-        among_learned, variances = kernels(learned), kernels.variances()
-        own = (learned.own - centre) / scale
-        probability = _probability_of_a_relation(among_learned, variances, own, target, len(samples))
+        among_learned = kernels(learned, covariance)
+        variances = kernels.variances()
+        probability = _probability_of_a_relation(among_learned, variances, target, len(samples))
         if probability < _LEAST_PROBABILITY:
             return None
 
@@ -142,7 +155,7 @@ class Transfer:
         evidence += np.log1p(-np.outer(_SKEWS, target / np.hypot(1, target))).sum(axis=1)  # the Jacobian
         weights = softmax(_TEMPER * evidence, axis=0)
         coefficients = np.einsum("ms,mk,mns->skn", weights, variances, alphas, optimize=True)
-        at_estimates = kernels(cases)
+        at_estimates = kernels(cases, covariance)
         latent = np.einsum("kin,skn->si", at_estimates, coefficients)
         crossed = np.tensordot(variances, at_estimates[:, rows], 1) @ inverses
         for group in members(groups[rows]).values():  # Rasmussen and Williams (2006), 5.12, for blocks
@@ -163,9 +176,9 @@ class Transfer:
         )
 
     @without_library_threads
-    def predict(self, cases: Cases) -> Floats:
+    def predict(self, cases: Cases, covariance: Covariance) -> Floats:
         """Return the blend for wafers at which the rare target is unmeasured."""
-        latent = np.einsum("kin,skn->si", self.kernels(cases), self.coefficients)
+        latent = np.einsum("kin,skn->si", self.kernels(cases, covariance), self.coefficients)
         transferred = self.centre + self.scale * _unwarped(latent, self.errors, self.weights)
         return cases.own + self.share * (transferred - cases.own)
 
@@ -192,18 +205,15 @@ def _solved(kernels: Floats, variances: Floats, targets: Floats) -> tuple[Floats
     return inverses, alphas, evidence
 
 
-def _probability_of_a_relation(
-    kernels: Floats, variances: Floats, own: Floats, y: Floats, tried: int
-) -> float:
-    """Return the probability that any `tried` target explains what drift and `own` estimates do not."""
-    with_own = np.concatenate([kernels, [np.outer(own, own)]])
+def _probability_of_a_relation(kernels: Floats, variances: Floats, y: Floats, tried: int) -> float:
+    """Return the probability that the values of any `tried` target explain what regimes and drift do not."""
 
     def evidence(models: Floats) -> float:
-        models = np.array([[*model, variance] for model in models for variance in _OWN])
-        return float(logsumexp(_solved(with_own, models, y[None])[2]) - np.log(len(models)))
+        return float(logsumexp(_solved(kernels, models, y[None])[2]) - np.log(len(models)))
 
-    unrelated = np.unique(variances * (np.arange(len(kernels)) < _OF_CONTEXT), axis=0)
-    return float(expit(evidence(variances) - evidence(unrelated) - np.log(tried)))
+    related = variances[variances[:, _BORROWED] == 0]
+    unrelated = np.unique(related * (np.arange(len(kernels)) < _OF_CONTEXT), axis=0)
+    return float(expit(evidence(related) - evidence(unrelated) - np.log(tried)))
 
 
 def _share(errors: Floats, change: Floats) -> float:

@@ -50,7 +50,7 @@ class Gaps(Rows):
     def log_odds(self, settings: Settings) -> Floats:
         """Return each gap's prior log odds of a jump. Half of them go by its length."""
         lengths = self.end - self.start
-        return np.log(settings.jump_odds * (1 + lengths * len(lengths) / lengths.sum()) / 2)
+        return np.asarray(np.log(settings.jump_odds * (1 + lengths / lengths.mean()) / 2))
 
 
 def add_jumps(

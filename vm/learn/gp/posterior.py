@@ -59,8 +59,9 @@ class ProcessPosteriors:
             log_odds = self._gaps.log_odds(settings)
             for number, given in enumerate(zip(self._roots, self._latent, is_blind, strict=True)):
                 self._jumps[number] = add_jumps(*given, steps, log_odds, settings)
-        self._gaps = self._gaps[self._jumps.any(axis=0)]
-        self._jumps = self._jumps[:, self._jumps.any(axis=0)]
+        likely = np.flatnonzero(self._jumps.any(axis=0))
+        self._gaps = self._gaps[likely]
+        self._jumps = self._jumps[:, likely]
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
@@ -126,6 +127,15 @@ class ProcessPosteriors:
             noise = self._processes[number].variances(inputs, points[number]).noise
             total += prior - whitened.T @ whitened + np.diag(noise)
         return np.asarray(total / np.sqrt(np.outer(total.diagonal(), total.diagonal())))
+
+    def prior_covariance(self, a: Inputs, b: Inputs) -> Floats:
+        """Return the processes' mean covariance before any measurement, on their latent scale."""
+        right = [process.points(b) for process in self._processes]
+        total = np.zeros((len(a), len(b)))
+        for rows in self._chunks(len(a)):
+            left = [process.points(a[rows]) for process in self._processes]
+            total[rows] = np.mean([*self._covariances(a[rows], left, b, right)], axis=0)
+        return total
 
     def _chunks(self, count: int) -> Iterator[slice]:
         size = max(_CHUNK_PAIRS // len(self.inputs), _FEWEST_IN_CHUNK)
