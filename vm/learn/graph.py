@@ -48,9 +48,7 @@ class Graph:
         scaled = self.scaled[rows]
         if not self.teacher:
             return scaled
-        offsets = np.zeros((len(rows), self.steps.shape[1]))
-        if len(stepped := np.flatnonzero(self.steps.any(axis=0))):
-            offsets[:, stepped] = tool_chain(self.scaled).totals(self.steps[:, stepped])[rows]
+        offsets = self.teacher.offsets(self.scaled, self.steps)[rows]
         return self.mapping.with_z(scaled, self.teacher.taught(scaled, offsets))
 
     def inputs(self, rows: Ints) -> Inputs:

@@ -34,6 +34,10 @@ class Settings(Saved):
     least_step: float = 0.7
     step_significance: float = 4.5  # in usual differences between two windows
     step_tolerance: float = 0.5  # the share by which a step's own, first and lasting sizes may differ
+    usual_runs: int = 500  # before a step, which show where the sensor usually lies against the others
+    beyond_wander: float = 1.5  # times its standard deviation against them, which a step must exceed
+    fading: float = 0.5  # the share of a step, below which it has faded
+    fading_runs: int = 33  # over which that share is averaged
     routine_steps: int = 3  # the size that a sensor's steps have reached so often is routine
     beyond_routine: float = 1.25
     measured_since: int = 4  # measurements after a step, from which on they decide whether it was real

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import maximum_filter1d
 
 from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
@@ -152,6 +153,18 @@ class Teacher(Saved):
             steps[scaled.wafers.name == name, place] = 0
         return steps
 
+    def offsets(self, scaled: ScaledWafers, steps: Singles) -> Floats:
+        """Return what to take off each watched feature, given its `steps` among all the wafers."""
+        offsets = np.zeros(steps.shape)
+        if not len(stepped := np.flatnonzero(steps.any(axis=0))):
+            return offsets
+        residuals = _residuals(scaled.z, self.watched[stepped], self.slopes[:, stepped])
+        for rows in members(scaled.wafers.tool).values():
+            rows = rows[np.argsort(scaled.wafers.time[rows], kind="stable")]
+            for place, column in enumerate(stepped):
+                offsets[rows, column] = _standing(residuals[rows, place], steps[rows, column], self.settings)
+        return offsets
+
     def taught(self, scaled: ScaledWafers, offsets: Floats) -> Singles:
         """Return the z-scores without the watched features' `offsets`, and NaN where one is unsound.
 
@@ -159,8 +172,7 @@ class Teacher(Saved):
         """
         settings = self.settings
         z = scaled.z.copy()
-        # A step back undoes a step, although their sizes were estimated apart.
-        z[:, self.watched] -= offsets * (np.abs(offsets) > settings.least_step)
+        z[:, self.watched] -= offsets
         close = np.flatnonzero(self.agreement > settings.close_agreement)
         if len(close):
             chain = tool_chain(scaled)
@@ -205,6 +217,24 @@ class Teacher(Saved):
 
 def tool_chain(scaled: ScaledWafers) -> Chain:
     return Chain(scaled.wafers.time, scaled.wafers.tool)
+
+
+def _standing(residuals: Floats, steps: Singles, settings: Settings) -> Floats:
+    """Add up one sensor's steps on one tool, each for as long as the sensor stays away from the others.
+
+    A step that fades, or that only brings the sensor back to them, was the process's own.
+    """
+    offsets = np.zeros(len(steps))
+    for start in np.flatnonzero(steps).tolist():
+        offset = offsets[start] + steps[start]
+        offsets[start:] = 0
+        before = pd.Series(residuals[:start] - offsets[:start])[-settings.usual_runs :]
+        # A step back undoes a step, although their sizes were estimated apart.
+        if abs(offset) > max(settings.least_step, settings.beyond_wander * before.std()):
+            shares = pd.Series((residuals[start:] - before.median()) / offset)
+            has_faded = shares.rolling(settings.fading_runs, 1, center=True).mean() < settings.fading
+            offsets[start:] = offset * ~has_faded.cummax()
+    return offsets
 
 
 def _nearby_most(values: Floats, chain: Chain) -> Floats:

@@ -97,11 +97,6 @@ class Chain:
         ordered = values[self.order]
         return self._carried(ordered, ~np.isnan(ordered))[self.place]
 
-    def totals(self, values: Singles) -> Floats:
-        """Return for each run the sum of the values up to it on its strand."""
-        sums = self._running(values)
-        return np.asarray(sums[self.place + 1] - sums[self._bounds[0][self.place]])
-
     def nearby_means(self, values: Floats | Mask, runs: int) -> Floats:
         """Return the mean over each run and so many on either side of it, on its strand."""
         place = np.arange(len(values))
