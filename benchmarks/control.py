@@ -21,8 +21,11 @@ from vm.simulate import Fab, simulate
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from ewma import Controller, Ewma
 
-HISTORY, CONTROLLED = 560, 300  # wafers: four days, and two
-SHIFT, SHIFTED_FROM = 10.0, HISTORY + 75  # nm that no sensor shows, and the first wafer that has them
+HISTORY, CONTROLLED = 700, 560  # wafers: five days, and four
+SHIFT, SHIFTED_FROM = (
+    10.0,
+    HISTORY + CONTROLLED // 4,
+)  # nm that no sensor shows, and the first wafer that has them
 KNOB = "polish_time_s"
 RATE = -2.0  # nm for each second of it
 DITHER = 4.0  # nm; the knob was varied this much in the history, so that its effect can be learned

@@ -76,8 +76,8 @@ class MapModel:
                 given = ProcessPosteriors(
                     [process], kernels, inputs[places], values[:, number], np.ones(len(known))
                 )
-                moments[:, is_new, number] = given.predict(inputs[is_new])[:, 0]
-                moments[:, places, number] = given.held_out(groups)[:, 0]
+                moments[:, is_new, number] = given.predict(inputs[is_new])[:2, 0]
+                moments[:, places, number] = given.held_out(groups)[:2, 0]
         return moments[0], np.sqrt(moments[1])
 
 

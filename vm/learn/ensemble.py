@@ -59,9 +59,8 @@ class EnsemblePosterior:
         places = pd.Index(ensemble.names).get_indexer(graph.scaled.wafers.name[measured])
         self._folds = np.where(places < 0, -1, ensemble.folds[places])
         factors = np.where(places < 0, 1, ensemble.noise_factors[places])
-        is_blind = [self._folds == number for number in range(len(ensemble.members))]
         self.processes = ProcessPosteriors(
-            ensemble.members, ensemble.kernels, inputs, y, factors, ensemble.mapping.settings, is_blind
+            ensemble.members, ensemble.kernels, inputs, y, factors, ensemble.mapping.settings, self._folds
         )
 
     def shares(self) -> Floats:

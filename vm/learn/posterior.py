@@ -218,11 +218,12 @@ class Posterior:
         return self._held_out
 
     def _blended(self, inputs: Inputs, moments: list[Floats], shares: Floats) -> Prediction:
-        """Blend the parts, given the members' means and variances and their shares in each wafer."""
+        """Blend the parts, given the members' means, variances and news, and their shares in each wafer."""
         model = self.model
-        ((means, variances), labeled_only) = moments
-        members = zip(model.trees, model.graph.members, means, strict=True)
-        trees = [trees.predict(member, inputs, mean) for trees, member, mean in members]
+        ((means, variances, news), labeled_only) = moments
+        members = zip(model.trees, model.graph.members, means - news, strict=True)
+        # Trees learn only at a refit, so they take over what the processes have learned since.
+        trees = news + [trees.predict(member, inputs, mean) for trees, member, mean in members]
         parts = (shares * np.array([means, trees, labeled_only[0]])).sum(axis=1).T
         is_extrapolated = inputs.lift != 0
         # Measured wafers alone seldom show what is far out, or that a sensor has changed. So the baseline

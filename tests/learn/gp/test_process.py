@@ -101,7 +101,7 @@ def test_the_posterior_equals_conditioning_a_dense_gaussian(case):
     given = posterior(case, MEASURED)
     mean, covariance = conditioned(case, UNMEASURED, MEASURED)
     np.testing.assert_allclose(
-        given.predict(case.inputs[UNMEASURED])[:, 0], [mean, covariance.diagonal()], atol=3e-3
+        given.predict(case.inputs[UNMEASURED])[:2, 0], [mean, covariance.diagonal()], atol=3e-3
     )
     correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     np.testing.assert_allclose(given.correlation(case.inputs[UNMEASURED]), correlation, atol=1e-3)
@@ -109,7 +109,7 @@ def test_the_posterior_equals_conditioning_a_dense_gaussian(case):
 
 def test_holding_out_a_group_equals_conditioning_on_the_others(case):
     groups, given = np.sqrt(np.arange(30)).astype(int), posterior(case, MEASURED)
-    moments = given.held_out(groups)[:, 0]
+    moments = given.held_out(groups)[:2, 0]
     for group in np.unique(groups):
         mean, covariance = conditioned(case, MEASURED[groups == group], MEASURED[groups != group])
         np.testing.assert_allclose(moments[:, groups == group], [mean, covariance.diagonal()], atol=3e-3)

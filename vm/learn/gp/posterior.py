@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import blas
 
-from vm.learn.arrays import Floats, Ints, Mask, Singles
+from vm.learn.arrays import Floats, Ints, Singles
 from vm.learn.gp.jumps import Gaps, add_jumps
 from vm.learn.gp.kernels import Kernel, Pairs
 from vm.learn.gp.process import Process, inverse_factor
@@ -23,7 +23,7 @@ class ProcessPosteriors:
     """Several processes on the same inputs and measurements, which share their context kernels.
 
     Results have a row for each process, and are in the target's units. With `settings`, each process allows
-    for jumps, which it looks for without the measurements to which it `is_blind`.
+    for jumps. `folds` has the process that is blind to each measurement, or -1 if it came after the fit.
     """
 
     def __init__(
@@ -34,12 +34,14 @@ class ProcessPosteriors:
         y: Floats,
         factors: Floats,
         settings: Settings | None = None,
-        is_blind: Sequence[Mask] = (),
+        folds: Ints | None = None,
     ) -> None:
         self._processes = processes
         self._kernels = kernels
         self.inputs = inputs
         self._factors = factors
+        folds = np.full(len(y), len(processes)) if folds is None else folds
+        self._is_new = folds < 0
         self._points = [process.points(inputs) for process in processes]
         self._latent = np.array([process.latent(y, inputs) for process in processes])
         self._gaps = Gaps.between(inputs)
@@ -57,18 +59,22 @@ class ProcessPosteriors:
         if settings and len(self._gaps):
             steps = self._gaps.passed(inputs)
             log_odds = self._gaps.log_odds(settings)
-            for number, given in enumerate(zip(self._roots, self._latent, is_blind, strict=True)):
-                self._jumps[number] = add_jumps(*given, steps, log_odds, settings)
+            for number, (root, latent) in enumerate(zip(self._roots, self._latent, strict=True)):
+                self._jumps[number] = add_jumps(root, latent, folds == number, steps, log_odds, settings)
         likely = np.flatnonzero(self._jumps.any(axis=0))
         self._gaps = self._gaps[likely]
         self._jumps = self._jumps[:, likely]
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
+        self._news = [self._due_to(number, np.flatnonzero(self._is_new)) for number in range(len(processes))]
 
     def predict(self, inputs: Inputs) -> Floats:
-        """Return the means and the variances of what unmeasured wafers would measure."""
-        moments = np.empty((2, len(self._processes), len(inputs)))
+        """Return the means and the variances of what unmeasured wafers would measure.
+
+        A third block has the news: how far the measurements that came after the fit have moved each mean.
+        """
+        moments = np.empty((3, len(self._processes), len(inputs)))
 
         def fill(rows: slice) -> None:
             chunk = inputs[rows]
@@ -77,20 +83,27 @@ class ProcessPosteriors:
             for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
                 process = self._processes[number]
                 mean = cross @ self._alphas[number]
+                news = cross @ self._news[number]
                 whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
                 prior, noise = process.variances(chunk, points[number])
                 explained = np.einsum("ij,ij->j", whitened, whitened)
                 variance = np.maximum(prior + jumps[number] - explained, 0) + noise
-                moments[:, number, rows] = process.moments(mean, variance, chunk)
+                moments[:2, number, rows] = process.moments(mean, variance, chunk)
+                moments[2, number, rows] = news * process.levels.scale(chunk.labels["regime"])
 
         in_threads(fill, self._chunks(len(inputs)), is_large=len(inputs) * len(self.inputs) > _MANY_PAIRS)
         return moments
 
     def held_out(self, groups: Ints) -> Floats:
-        """Return the means and variances of the measured wafers, each without any measurement of its group.
+        """Return what `predict` does for the measured wafers, each without any measurement of its group."""
+        moments = self._without(groups)
+        news = np.zeros(self._latent.shape)
+        if self._is_new.any():
+            news = self._is_new * (moments[0] - self._without(np.where(self._is_new, -1, groups))[0])
+        return np.array([*moments, news])
 
-        Rasmussen and Williams (2006), equation 5.12, for blocks.
-        """
+    def _without(self, groups: Ints) -> Floats:
+        """Return the held-out means and variances: Rasmussen and Williams (2006), 5.12, for blocks."""
         by_size: dict[int, list[Ints]] = {}
         for rows in members(groups).values():
             by_size.setdefault(len(rows), []).append(rows)
@@ -110,11 +123,8 @@ class ProcessPosteriors:
         """Yield each process's estimates had it not been given the measurements at `left_out`."""
         points = [process.points(inputs) for process in self._processes]
         crosses = self._covariances(inputs, points, self.inputs, self._points)
-        for process, root, alpha, rows, cross in zip(
-            self._processes, self._roots, self._alphas, left_out, crosses, strict=True
-        ):
-            columns = root[:, rows]
-            blind = alpha - root.T @ (columns @ np.linalg.solve(columns.T @ columns, alpha[rows]))
+        for number, (process, cross) in enumerate(zip(self._processes, crosses, strict=True)):
+            blind = self._alphas[number] - self._due_to(number, left_out[number])
             yield process.moments(cross @ blind, np.full(len(inputs), process.hyper.noise), inputs)[0]
 
     def correlation(self, inputs: Inputs) -> Floats:
@@ -136,6 +146,14 @@ class ProcessPosteriors:
             left = [process.points(a[rows]) for process in self._processes]
             total[rows] = np.mean([*self._covariances(a[rows], left, b, right)], axis=0)
         return total
+
+    def _due_to(self, number: int, rows: Ints) -> Floats:
+        """Return the part of a process's weights that would go with the measurements at `rows`."""
+        root = self._roots[number]
+        columns = root[:, rows]
+        return np.asarray(
+            root.T @ (columns @ np.linalg.solve(columns.T @ columns, self._alphas[number][rows]))
+        )
 
     def _chunks(self, count: int) -> Iterator[slice]:
         size = max(_CHUNK_PAIRS // len(self.inputs), _FEWEST_IN_CHUNK)
