@@ -22,6 +22,7 @@ _FEWEST_MEASURED = 8  # for their range to mean anything
 _MIN_MEASURED_EXAMPLES = 2  # of a condition, after which the held-out errors include its like
 _GRAVE = 10.0  # times its control limit; such a fault lowers the trust, however many measured wafers had one
 _FAULT_REACH = 3.0  # standard deviations, by which a level at its limit is taken to be wrong
+_UNFOLLOWED = 1.0  # standard deviations of a level at the edge of experience, whose effect the model may miss
 _MOST_NAMED = 3  # sensors in one reason
 
 
@@ -105,7 +106,7 @@ def _sensor_flags(
             levels.values[is_measured], levels.regime[is_measured], detector.is_counter
         )
         severity = experience.severity(levels.values[asked], levels.regime[asked])
-        matters = (_FAULT_REACH * severity * reliance >= 1) | experience.is_constant
+        matters = (_UNFOLLOWED * severity * reliance >= 1) | experience.is_constant
         yield _naming("outside experience", severity * (matters & ~has_moved), levels.sensors)
 
     is_peer = np.isin(levels.regime, levels.regime[asked])
