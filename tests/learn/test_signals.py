@@ -103,6 +103,14 @@ def test_a_recalibration_after_the_fit_is_found_as_the_wafers_join():
     assert rmse(kept.predict(RUN[400:]).estimate, truth[400:]) < 1.25
 
 
+def test_a_step_that_fades_is_not_corrected_for_good():
+    X, truth, y = redundant_plant()
+    X[400:, 0] += 3 * np.clip((45 - np.arange(100)) / 20, 0, 1)
+    posterior = fitted(X, y)
+    assert posterior.predict(RUN[400:405]).taught.any(axis=1).all()
+    assert rmse(posterior.predict(RUN[450:]).estimate, truth[450:]) < 1.5
+
+
 @pytest.mark.parametrize(
     ("columns", "effect"), [([0, 3, 4, 5], 4), ([1], -3)], ids=["seen by all", "seen by one"]
 )

@@ -66,6 +66,16 @@ def test_an_unrelated_target_changes_nothing(fab):
     pd.testing.assert_frame_equal(together[columns], alone[columns])
 
 
+def test_a_rare_target_may_be_measured_only_after_the_frequent_one_has_stopped(fab):
+    truth = write(fab)
+    results = pd.DataFrame({"wafer": [f"W{n}" for n in NUMBERS], "time": TIMES + pd.Timedelta("1h")})
+    depth = np.where(NUMBERS < 200, truth / 0.6, np.nan)
+    width = np.where((NUMBERS > 200) & (NUMBERS % 9 == 0), truth, np.nan)
+    fab.write("lab/a.csv", results.assign(depth=depth, width=width).dropna(thresh=3))
+    jobs.run(fab.config)
+    assert rms(widths(fab)["estimate"] - truth) < 0.8
+
+
 def test_noise_that_only_a_measurement_shows_flatters_no_error(fab):
     """A wafer's own depth would give its width to 0.3. Its sensors give it to 1.8 at best."""
     rows = run(fab, shared_noise=2.5)

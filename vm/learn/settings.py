@@ -72,6 +72,7 @@ class Settings(Saved):
 
     # Jumps that no sensor shows.
     jump_odds: float = 0.02  # of one between two measurements
+    outlier_odds: float = 0.01  # that a measurement since the fit is that far off by itself
     jump_variances: tuple[float, ...] = (0.5, 2.0, 8.0)  # each as likely as the others
 
     # Excursions.

@@ -17,7 +17,7 @@ from vm.learn.inputs import Inputs
 from vm.learn.settings import Settings
 from vm.learn.wafers import members
 
-_NEWEST = 200  # measurements; an older jump is left to the drift, and to the shifts that are on record
+NEWEST = 200  # measurements; an older jump is left to the drift, and to the shifts that are on record
 _MOST_JUMPS = 3
 _NEGLIGIBLE = 0.03  # of the variance with which the measurements can tell a jump's size
 
@@ -34,8 +34,8 @@ class Gaps(Rows):
     @classmethod
     def between(cls, measured: Inputs) -> Self:
         """Return the gaps between the newest measurements of each tool, and between those of all tools."""
-        time = measured.coordinates["time"][-_NEWEST:, 0]
-        tools = members(measured.labels["tool"][-_NEWEST:])
+        time = measured.coordinates["time"][-NEWEST:, 0]
+        tools = members(measured.labels["tool"][-NEWEST:])
         strands = [(tool, False, np.unique(time[rows])) for tool, rows in tools.items()]
         if len(tools) > 1:
             strands.append((0, True, np.unique(time)))
@@ -56,10 +56,11 @@ class Gaps(Rows):
 def add_jumps(
     root: Floats, latent: Floats, is_blind: Mask, steps: Floats, log_odds: Floats, settings: Settings
 ) -> Floats:
-    """Return the variance of a jump in each gap, and put those jumps into `root`, in place.
+    """Return the variance of each possible jump, and put the likely ones into `root`, in place.
 
-    `root` is the inverse Cholesky factor of a process's covariance, and `steps` is what `Gaps.passed` gives
-    for its measurements. Those that are `is_blind` have no say, so that their held-out errors stay honest.
+    `root` is the inverse Cholesky factor of a process's covariance. `steps` has a column for each jump, which
+    marks the measurements that it would move. Those that are `is_blind` have no say, so that their held-out
+    errors stay honest.
     """
     first = int(steps.any(axis=1).argmax())  # the factor's earlier rows stay as they are
     corner = root[first:, first:]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from vm.learn.arrays import Floats, Ints, Singles
-from vm.learn.gp.jumps import Gaps, add_jumps
+from vm.learn.gp.jumps import NEWEST, Gaps, add_jumps
 from vm.learn.gp.kernels import Kernel, Pairs
 from vm.learn.gp.process import Process, inverse_factor
 from vm.learn.inputs import Inputs
@@ -39,7 +39,8 @@ class ProcessPosteriors:
         self._processes = processes
         self._kernels = kernels
         self.inputs = inputs
-        self._factors = factors
+        # What outliers add to their noise, which is no part of a held-out variance.
+        self._excess = np.outer([process.hyper.noise for process in processes], factors - 1)
         folds = np.full(len(y), len(processes)) if folds is None else folds
         self._is_new = folds < 0
         self._points = [process.points(inputs) for process in processes]
@@ -57,10 +58,7 @@ class ProcessPosteriors:
             matrices[0].flat[:: len(y) + 1] += process.variances(inputs, points, factors).noise
             self._roots.append(inverse_factor(matrices.pop(0)))
         if settings and len(self._gaps):
-            steps = self._gaps.passed(inputs)
-            log_odds = self._gaps.log_odds(settings)
-            for number, (root, latent) in enumerate(zip(self._roots, self._latent, strict=True)):
-                self._jumps[number] = add_jumps(root, latent, folds == number, steps, log_odds, settings)
+            self._add_jumps(folds, settings)
         likely = np.flatnonzero(self._jumps.any(axis=0))
         self._gaps = self._gaps[likely]
         self._jumps = self._jumps[:, likely]
@@ -110,7 +108,7 @@ class ProcessPosteriors:
         moments = np.empty((2, *self._latent.shape))
         for number, process in enumerate(self._processes):
             mean = self._latent[number].copy()
-            variance = process.hyper.noise * (1 - self._factors)
+            variance = -self._excess[number]
             for rows in map(np.array, by_size.values()):
                 columns = self._roots[number].T[rows]
                 covariances = np.linalg.inv(columns @ columns.mT)
@@ -146,6 +144,16 @@ class ProcessPosteriors:
             left = [process.points(a[rows]) for process in self._processes]
             total[rows] = np.mean([*self._covariances(a[rows], left, b, right)], axis=0)
         return total
+
+    def _add_jumps(self, folds: Ints, settings: Settings) -> None:
+        """Put the likely jumps into the factors. A new measurement may be an outlier instead."""
+        new = np.flatnonzero(self._is_new)[-NEWEST:]
+        steps = np.hstack([self._gaps.passed(self.inputs), np.arange(len(folds))[:, None] == new])
+        log_odds = np.append(self._gaps.log_odds(settings), np.full(len(new), np.log(settings.outlier_odds)))
+        for number, (root, latent) in enumerate(zip(self._roots, self._latent, strict=True)):
+            variances = add_jumps(root, latent, folds == number, steps, log_odds, settings)
+            self._jumps[number], excess = np.split(variances, [len(self._gaps)])
+            self._excess[number, new] += excess
 
     def _due_to(self, number: int, rows: Ints) -> Floats:
         """Return the part of a process's weights that would go with the measurements at `rows`."""
