@@ -51,12 +51,13 @@ def line(fab):
     return Line(fab)
 
 
-def test_a_gauges_offset_is_reported_and_is_in_neither_the_chamber_nor_the_error(line):
+@pytest.mark.parametrize(("column", "keys"), [("met", {"gauge": "met"}), ("MetroTool", {})])
+def test_a_gauges_offset_is_reported_and_is_in_neither_the_chamber_nor_the_error(line, column, keys):
     is_b = NUMBERS // 10 % 2 == 1
     line.runs["tool"] = np.where(is_b, "B", "A")
     is_second = is_b ^ (NUMBERS % 7 == 0)
     results = line.results(line.truth + 8 * is_second).assign(met=np.where(is_second, "M2", "M1"))[::3]
-    line.run(results, gauge="met")
+    line.run(results.rename(columns={"met": column}), **keys)
     assert line.errors.groupby(is_b).mean().abs().max() < 0.6
     assert line.told["measured"].dropna().tolist() == pytest.approx(results["depth"].tolist())
     assert [gauge["offset"] for gauge in line.figures["gauges"]] == pytest.approx([0, 8], abs=0.7)
@@ -70,6 +71,12 @@ def test_a_gauge_that_serves_one_chamber_alone_lowers_its_trust(line):
     line.run(line.results(line.truth + 8 * is_b).assign(met=np.where(is_b, "M2", "M1"))[::3], gauge="met")
     assert line.told["reason"].str.contains("its gauge").tolist() == is_b.tolist()
     assert line.figures["gauges"][1]["offset"] is None
+
+
+def test_the_first_result_that_names_its_gauge_does_not_move_the_others(line):
+    is_last = NUMBERS == COUNT - 3
+    line.run(line.results(line.truth + 3 * is_last).assign(gauge=np.where(is_last, "M1", ""))[::3])
+    assert abs(line.errors.mean()) < 0.4
 
 
 def test_estimates_go_beyond_a_bound(line):

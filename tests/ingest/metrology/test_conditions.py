@@ -78,8 +78,27 @@ def test_a_map_under_another_notch_is_turned_into_the_commonest_frame(fab, usual
 
 def test_an_unused_column_of_gauges_is_named_until_its_key_is_set(fab):
     fab.write("fdc/a.csv", fab.traces())
-    fab.write("lab/a.csv", "wafer,depth,Metrology Tool\nA,1,M1\nB,2,M2\n")
+    fab.write("lab/a.csv", "wafer,depth,Gauge used\nA,1,M1\nB,2,M2\n")
     assert any("metrology.gauge" in note for note in fab.take_in().notes)
-    fab.set(metrology={"gauge": "Metrology Tool"})
+    fab.set(metrology={"gauge": "Gauge used"})
     assert not any("metrology.gauge" in note for note in fab.take_in().notes)
     assert fab.measurements["gauge"].tolist() == ["M1", "M2"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "metrology", "gauges"),
+    [
+        ("Metrology Tool", ["M1", "M2"], {}, ["M1", "M2"]),
+        ("GAUGE_ID", [1, 2], {}, ["1", "2"]),
+        ("GAUGE_ID", [1, 2], {"gauge": ""}, ["", ""]),
+        ("gauge", [0.71, 0.72], {}, ["", ""]),
+        ("gauge", ["left", "right"], {"site": ["gauge"]}, ["", ""]),
+    ],
+)
+def test_a_column_that_is_plainly_the_gauge_needs_no_key(fab, column, cells, metrology, gauges):
+    fab.set(metrology=metrology)
+    fab.write("fdc/a.csv", fab.traces())
+    fab.write("lab/a.csv", {"wafer": ["A", "B"], "depth": [1, 2], column: cells})
+    fab.write("lab/b.csv", {"wafer": ["C"], "depth": [3]} | dict.fromkeys(metrology.get("site", ()), "left"))
+    fab.take_in()
+    assert fab.measurements["gauge"].tolist() == [*gauges, ""]

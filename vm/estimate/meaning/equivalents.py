@@ -152,5 +152,7 @@ class Interpreter:
 def _gauges(names: pd.Series) -> Ints:
     """Number the gauges, with -1 for the reference. It is no busiest one, since that would change often."""
     counts = names[names != ""].value_counts()
+    if counts.sum() < FEWEST_MEASUREMENTS:  # too few to set the scale of those that name no gauge
+        return np.full(len(names), -1)
     reference = min(counts.index[counts >= _MAIN_GAUGE * counts.max()], default="")
     return np.asarray(pd.factorize(names.mask(names == reference))[0])

@@ -3,6 +3,7 @@
 This is where the files' rows, which are polars frames, become pandas.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ from vm.schemas.names import SEPARATOR, shown, some
 _NO_TIME = pl.lit(None, pl.Datetime("us", "UTC"))
 _NO_TEXT = pl.lit(None, pl.String)
 CONDITIONS = ["gauge", "qualifier", "notch"]  # what a file says of a reading, beside its value
+_GAUGE = re.compile(r"(gau?ge|(met|metro|metrology|meas|measurement)(tool|eqp))(id|name|no)?")  # folded
+_DECIMAL = r"^-?\d*[.,]\d+$"
 _COLUMNS = ["source", "row", "target", "key", "site", "value", *CONDITIONS, "measured_at", "sampled_at"]
 
 
@@ -61,6 +64,18 @@ class MeasuredFormat:
     def conditions(self) -> dict[str, str]:
         """The column that the config names for each of CONDITIONS."""
         return {option: name for option in CONDITIONS if (name := getattr(self.source, option, None))}
+
+    def gauge_among(self, columns: Iterable[str]) -> str | None:
+        """Return the column that is taken for the gauge by its name, where the config does not say."""
+        source = self.source
+        if not isinstance(source, Metrology) or source.gauge is not None or self.is_embedded:
+            return None
+        return next((name for name in self.unused(columns) if _GAUGE.fullmatch(fold(name))), None)
+
+    def unused(self, columns: Iterable[str]) -> list[str]:
+        """Return the columns that the config does not ask for, sorted."""
+        used = set(map(fold, [*self.labels, *self.source.names]))
+        return sorted(name for name in columns if fold(name) not in used)
 
     @cached_property
     def key(self) -> dict[str, str]:
@@ -125,7 +140,7 @@ class MeasuredFormat:
             for column in values.values()
             if pattern and (mark := find(pattern.replace("*", column), reader.columns))
         }
-        return MeasuredFile(self, reader, found, values, flags, marks)
+        return MeasuredFile(self, reader, found, values, flags, marks, self.gauge_among(reader.columns))
 
 
 def read_readings(
@@ -153,11 +168,12 @@ class MeasuredFile:
     values: dict[str, str]  # a long table has one such column, under no name
     flags: dict[str, str]  # for a column of values, the one that marks its bad readings
     marks: dict[str, str]  # and the one that marks its bounds
+    gauge: str | None = None  # a column that the config does not name
 
     @property
     def columns(self) -> list[str]:
-        named = (self.found, self.values, self.flags, self.marks)
-        return [*dict.fromkeys(column for columns in named for column in columns.values())]
+        named = (self.found, self.values, self.flags, self.marks, {"": self.gauge})
+        return [*dict.fromkeys(column for columns in named for column in columns.values() if column)]
 
     def readings(
         self, batch: pl.DataFrame, sources: pl.Series, diagnostics: Diagnostics, *, offered: set[str]
@@ -202,14 +218,18 @@ class MeasuredFile:
         format = self.format
         source = self.format.settings
         labels = {name: self.found[name] for name in format.labels}
+        labels |= {self.gauge: self.gauge} if self.gauge else {}
         ids, text = cells.identifiers(batch, labels, cells.missing_words(source), source.numeric_ids)
         key = cells.joined([text[name] for name in format.key.values()])
         header = SEPARATOR.join(self.found[name] for name in format.key.values())
+        gauge, notch = (
+            text.get(format.conditions.get(option, ""), _NO_TEXT) for option in ("gauge", "notch")
+        )
+        if self.gauge:  # a column of that name may hold a thickness instead
+            gauge = pl.when(~text[self.gauge].str.contains(_DECIMAL)).then(text[self.gauge])
         rows = ids.select(
-            **{
-                option: text.get(format.conditions.get(option, ""), _NO_TEXT).fill_null("")
-                for option in ("gauge", "notch")
-            },
+            gauge=gauge.fill_null(""),
+            notch=notch.fill_null(""),
             key=key,
             site=cells.joined([text[name].fill_null("") for name in source.site]),
             target=text[source.long.name] if source.long else pl.lit(""),

@@ -14,7 +14,7 @@ from vm.ingest.metrology.readings import MeasuredFormat, read_readings
 from vm.schemas.inputs import READINGS
 from vm.schemas.names import some
 
-# Folded names that leave little doubt of the key that a column is for.
+# The starts of folded names that suggest the key that a column is for.
 _TELLING = {"gauge": "gau?ge|met(ro(logy)?)?(tool|eqp)", "qualifier": "qualifier", "notch": "notch"}
 
 
@@ -70,10 +70,16 @@ def _note_unset_keys(ledger: Ledger, format: MeasuredFormat, columns: set[str]) 
     """Name the unused columns that may say what a result means, since its value alone cannot."""
     if format.role != "target":
         return
-    used = set(map(fold, [*format.labels, *format.source.names]))
-    for key, pattern in _TELLING.items():
-        found = sorted(name for name in columns if fold(name) not in used and re.match(pattern, fold(name)))
-        if found and key not in format.conditions and (key != "notch" or format.source.site):
+    unset = [key for key in _TELLING if getattr(format.source, key) is None]
+    if gauge := format.gauge_among(columns):
+        unset.remove("gauge")
+        ledger.notes.append(
+            f"Column {gauge!r} is taken as each result's gauge. If it is not, set metrology.gauge to "
+            'another column, or to "".'
+        )
+    for key in unset:
+        found = [name for name in format.unused(columns) if re.match(_TELLING[key], fold(name))]
+        if found and (key != "notch" or format.source.site):
             ledger.notes.append(
                 f"If column {found[0]!r} gives each result's {key}, set metrology.{key} to it."
             )
