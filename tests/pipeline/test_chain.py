@@ -1,6 +1,7 @@
 """A polish that takes the thickness of the deposition before it as an input."""
 
 import shutil
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from vm.config import load_config
 from vm.config.chain import upstream_first, upstream_of
 from vm.config.settings import paths_of, settings_of, with_settings
 from vm.errors import ConfigError, VmError
+from vm.evaluation.subject import Subject
 from vm.pipeline import export, jobs
 from vm.pipeline.chain import ChainedHistory
 from vm.store import Store
@@ -147,6 +149,43 @@ def test_later_upstream_data_leave_earlier_first_estimates_identical(tmp_path):
     assert rms((found[0]["estimate"] - POLISHED[: len(is_earlier)])[is_earlier]) < 2.6
     pd.testing.assert_frame_equal(found[0][is_earlier], found[1][is_earlier], check_exact=True)
     assert not found[0]["estimate"].equals(found[1]["estimate"])
+
+
+def test_a_replay_sets_aside_an_upstream_result_until_a_later_one_bears_it_out(tmp_path):
+    jobs.run(deposition(tmp_path, DEPOSITION[:80], DEPOSITED + 100 * np.isin(NUMBERS, [40, 42])))
+    runs = POLISH.assign(time=TIMES + pd.Timedelta("5min"))
+    config = polish(tmp_path, runs[:80])
+    first, second = TIMES.tz_localize("UTC")[[40, 42]] + pd.Timedelta("1h")
+    assert "w-40" not in inputs(config, first).index
+    assert inputs(config, second)["value"]["w-40"] == pytest.approx(DEPOSITED[40] + 100)
+
+
+def test_a_replayed_plan_has_no_upstream_result_that_came_after_its_run(tmp_path, caplog):
+    jobs.run(deposition(tmp_path, DEPOSITION[:100]))
+    config = polish(tmp_path, POLISH.assign(time=TIMES + pd.Timedelta("5min"))[:100])
+    replay = Subject.load(config, None).replay("thk", timedelta(minutes=10))
+    answers = replay.answers(replay.sampling.today)
+    assert rms(answers["vm"] - answers["truth"]) > 4  # the deposition alone varies by 7
+    assert "vm backfill" in caplog.text
+
+
+def test_an_upstream_gauges_offset_is_taken_off_its_results(tmp_path):
+    is_second = NUMBERS % 6 == 0
+    config = deposition(tmp_path, values=DEPOSITED + 20 * is_second)
+    results = pd.read_csv(file := tmp_path / "deposition/results.csv")
+    results.assign(gauge=np.where(is_second[::2], "M2", "M1")).to_csv(file, index=False)
+    jobs.run(config)
+    found = inputs(polish(tmp_path))["value"][POLISH["ID"][::2]]
+    assert found.tolist() == pytest.approx(DEPOSITED[::2], abs=1)
+
+
+def test_an_upstream_mean_that_is_repeated_on_its_lot_is_no_wafers_measurement(tmp_path):
+    means = pd.Series(DEPOSITED).groupby(NUMBERS // 10).transform("mean")
+    folder = tmp_path / "deposition"
+    write(folder, DEPOSITION.assign(lot=NUMBERS // 10), means, NUMBERS >= 0)
+    (file := folder / "vm.toml").write_text(file.read_text().replace("layout", 'lot = "lot"\nlayout'))
+    jobs.run(load_config(file))
+    assert (inputs(polish(tmp_path))["error"] > 0).all()
 
 
 def test_steps_are_ordered_and_a_cycle_is_named(tmp_path):

@@ -15,7 +15,8 @@ from vm.estimate.screening import usable_values
 from vm.evaluation.rivals import RIVALS, Case
 from vm.evaluation.sampling import Plan, Sampling
 from vm.evaluation.schedule import Schedule
-from vm.history.window import Window
+from vm.history.known import History
+from vm.history.window import Window, load_window
 from vm.learn.arrays import evenly
 from vm.learn.model import FEWEST_MEASUREMENTS
 from vm.pipeline.hooks import Progress
@@ -39,6 +40,7 @@ class Replay:
     """A target's replays. Every plan is scored on the same wafers, before their lot's results."""
 
     config: Config
+    history: History
     target: str
     window: Window
     truth: pd.DataFrame  # the usable measurements, by ascending `row`
@@ -160,7 +162,7 @@ class Replay:
             seen = picked[picked["seen_at"] <= cutoff]
             start = int(seen["row"].iloc[:-_MOST_KNOWN].to_numpy().max(initial=-1)) + 1
             seen = seen[seen["row"] >= start]
-            window = self.window[start : int(choice["row"].iloc[-1]) + 1]
+            window = self._window_at(cutoff, slice(start, int(choice["row"].iloc[-1]) + 1))
             result = schedule.estimate(
                 replace(window, measurements=seen.assign(row=seen["row"] - start)),
                 choice["row"].to_numpy() - start,
@@ -170,6 +172,14 @@ class Replay:
             )
             picked = pd.concat([picked, choice[(choice["row"] - start).isin(dict(result.picks))]])
         return picked
+
+    def _window_at(self, cutoff: pd.Timestamp, rows: slice) -> Window:
+        """Return some of the runs, with the inputs from upstream steps as they stood at a cut-off."""
+        window = self.window[rows]
+        if not self.config.upstream_steps:
+            return window
+        known = replace(self.history.at(cutoff), runs=window.runs)
+        return load_window(self.history, known, slice(None), window)
 
     def _through(self, kept: pd.DataFrame, cutoffs: pd.Series) -> Iterator[pd.DataFrame]:
         """Yield each cut-off's answers, from a schedule that is given only the `kept` measurements."""
@@ -196,9 +206,8 @@ class Replay:
             measurements = pd.concat([kept[is_seen], related[related["seen_at"] <= cutoff]]).sort_values(
                 "row"
             )
-            window = replace(
-                self.window[start:end], measurements=measurements.assign(row=measurements["row"] - start)
-            )
+            window = self._window_at(cutoff, slice(start, end))
+            window = replace(window, measurements=measurements.assign(row=measurements["row"] - start))
             result = schedule.estimate(
                 window, asked - start, cutoff, self.maintenance[self.maintenance["done_at"] <= cutoff]
             )

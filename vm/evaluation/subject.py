@@ -1,5 +1,6 @@
 """What is evaluated or planned for: all that the store and the files hold now."""
 
+import logging
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
@@ -17,6 +18,8 @@ from vm.pipeline.hooks import Progress
 from vm.pipeline.jobs import ingest
 from vm.pipeline.moments import EVERY, moment
 from vm.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Subject:
         known = history.at(moment("now", config), has_all_files=True)
         if known.runs.empty:
             raise VmError("There is no run to work on. `vm validate` shows what the files hold.")
+        for note in history.notes(known.runs["ready_at"].max()):
+            log.warning(note)
         return cls(history, known, latest_window(history, known))
 
     def truth(self, target: str) -> pd.DataFrame:
@@ -48,6 +53,7 @@ class Subject:
             raise VmError("--every must be at least 1min.")
         return Replay(
             self.history.config,
+            self.history,
             target,
             self.window,
             self.truth(target),

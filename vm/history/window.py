@@ -165,10 +165,14 @@ def _first_position(end: int, size: int) -> int:
     return max(0, -((size - end) // stride) * stride)
 
 
+def latest_span(history: History, known: Known) -> slice:
+    """Return the positions of the window that ends with the newest run."""
+    return next(spans(known, np.array([len(known.runs) - 1]), history.config.model.window))[0]
+
+
 def latest_window(history: History, known: Known, earlier: Window | None = None) -> Window:
     """Load the window that ends with the newest run."""
-    span, _ = next(spans(known, np.array([len(known.runs) - 1]), history.config.model.window))
-    return load_window(history, known, span, earlier)
+    return load_window(history, known, latest_span(history, known), earlier)
 
 
 def bare_window(known: Known, span: slice) -> Window:

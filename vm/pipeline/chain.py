@@ -1,7 +1,7 @@
 """Inputs from upstream steps: a wafer's measurement there, or else its estimate, as known at a cut-off."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
 
 import numpy as np
@@ -11,9 +11,11 @@ from vm.config import Config
 from vm.config.chain import load_upstream, upstream_first
 from vm.config.sources import UpstreamStep
 from vm.errors import ConfigError, VmError
+from vm.estimate.screening import screen
 from vm.history.known import History, Known, read_measurements, standing
 from vm.history.series import LIVE, Series
-from vm.results.estimates import read_estimates, verdicts
+from vm.history.window import bare_window, latest_span, load_window
+from vm.results.estimates import read_estimates, read_screening
 from vm.schemas.inputs import MEASUREMENTS
 from vm.schemas.names import fold, key_values, shown
 from vm.schemas.results import ESTIMATE_KEY, FIRST_ESTIMATES, REVISIONS
@@ -23,6 +25,7 @@ from vm.store.inbox import Inbox
 from vm.store.lookup import is_in
 
 _VALUE = [*ESTIMATE_KEY, "value", "error", "is_doubtful"]
+_VERDICT = ["reason", "wafers", "gauge_offset", "gauge_error"]  # what screening makes of a measurement
 
 
 class ChainedHistory(History):
@@ -138,22 +141,20 @@ class _Record:
         self.posts = posts
         self._store = store
         self._targets = targets
-        self._coverage = step.model.coverage
+        self._step = step
         latest = read_estimates(store, with_inbox=True)
         self._latest = latest[latest["target"].isin(targets)]
         self.runs = self._latest.drop_duplicates("run_id")[
             ["run_id", "key", "started_at"]
         ]  # in process order
         rows = read_measurements(store)
-        rows = rows[rows["target"].isin(targets)]
-        is_sound = rows["measurement_id"].map(verdicts(store)) == ""
-        is_exact = (rows["qualifier"] == "") & (rows["wafers"] == 1)  # neither a bound nor a lot's mean
-        self._measurements = rows.assign(is_usable=is_exact & (is_sound | (rows["decision"] == "release")))
+        self._measurements = rows[rows["target"].isin(targets)]
+        self._verdicts = read_screening(store)[_VERDICT]
 
     @cached_property
     def newest(self) -> pd.DataFrame:
         """Each run's values as they stand."""
-        return self._values(self._latest, self._measurements)
+        return self._values(self._latest, self._measurements, self._verdicts)
 
     @cached_property
     def told(self) -> pd.DataFrame:
@@ -174,15 +175,38 @@ class _Record:
     def as_of(self, cutoff: pd.Timestamp) -> pd.DataFrame:
         """Return each run's values as they stood at a cut-off."""
         estimates = self.told[self.told["known_at"] <= cutoff].drop_duplicates(ESTIMATE_KEY, keep="last")
-        return self._values(estimates, self._measurements[self._measurements["available_at"] <= cutoff])
+        measurements = self._measurements[self._measurements["available_at"] <= cutoff]
+        return self._values(estimates, measurements, self._verdicts_as_of(cutoff))
 
-    def _values(self, estimates: pd.DataFrame, measurements: pd.DataFrame) -> pd.DataFrame:
+    @cached_property
+    def _history(self) -> History:
+        return ChainedHistory(self._step, self._store)
+
+    def _verdicts_as_of(self, cutoff: pd.Timestamp) -> pd.DataFrame:
+        """Screen the window that was the newest at a cut-off. Later results change no older verdict."""
+        known = self._history.at(cutoff)
+        if known.runs.empty:
+            return self._verdicts
+        span = latest_span(self._history, known)
+        bare = bare_window(known, span)
+        with_sensors = partial(load_window, self._history, known, span)
+        found = pd.concat(screen(bare, target, with_sensors) for target in self._targets)
+        verdicts = pd.concat([found.set_index("measurement_id")[_VERDICT], self._verdicts])
+        return verdicts[~verdicts.index.duplicated()]
+
+    def _values(
+        self, estimates: pd.DataFrame, measurements: pd.DataFrame, verdicts: pd.DataFrame
+    ) -> pd.DataFrame:
         """Return each usable measurement, and else a model's estimate. A fallback says nothing of a run."""
-        measurements = standing(measurements)
-        measured = measurements[measurements["is_usable"]].assign(error=0.0, is_doubtful=False)
+        rows = standing(measurements).drop(columns="reason").rename(columns={"wafers": "stated_wafers"})
+        rows = rows.join(verdicts, on="measurement_id")
+        is_sound = (rows["reason"] == "") | (rows["decision"] == "release")
+        is_exact = (rows["qualifier"] == "") & (rows["wafers"].fillna(rows["stated_wafers"]) == 1)
+        rows = rows[is_sound & is_exact]
+        measured = rows.assign(value=rows["value"] - _gauge_offsets(rows), error=0.0, is_doubtful=False)
         estimates = estimates[estimates["model"] != ""]
         width = (estimates["upper"] - estimates["lower"]) / (
-            2 * NormalDist().inv_cdf((1 + self._coverage) / 2)
+            2 * NormalDist().inv_cdf((1 + self._step.model.coverage) / 2)
         )
         estimated = estimates.assign(
             value=estimates["estimate"],
@@ -190,6 +214,16 @@ class _Record:
             is_doubtful=estimates["trust"] != "ok",
         )
         return pd.concat([measured[_VALUE], estimated[_VALUE]]).drop_duplicates(ESTIMATE_KEY)
+
+
+def _gauge_offsets(verdicts: pd.DataFrame) -> pd.Series:
+    """Return each result's gauge offset where it is known, since the estimates are without it.
+
+    It is rounded to about its standard error, or every new result would revise all runs downstream.
+    """
+    error = verdicts["gauge_error"]
+    unit = 2 ** np.floor(np.log2(error.where(error.between(0, np.inf, "neither"))))
+    return (verdicts["gauge_offset"] / unit).round().mul(unit).fillna(0)
 
 
 def _joined_columns(source: UpstreamStep, config: Config, step: Config) -> dict[str, str]:
