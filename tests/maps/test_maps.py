@@ -11,6 +11,7 @@ from vm.history.limits import SpecLimits
 from vm.maps.basis import SpatialBasis
 from vm.pipeline import export, jobs, pruning
 from vm.pipeline.sites import sites
+from vm.results.status import measure_next
 from vm.schemas.results import MAP_BASES
 from vm.schemas.sites import positions
 from vm.simulate import simulate
@@ -108,6 +109,16 @@ def test_first_maps_see_neither_later_nor_gross_readings(tmp_path):
 
     pruning.prune(config, "2030-01-01")
     assert Store(config.store).read(MAP_BASES, series="backfill-1").empty
+
+
+def test_a_wafer_is_picked_for_the_risk_at_its_sites_alone(tmp_path):
+    fab, truth, readings = line(wafers=120)
+    config = configured(fab, readings, tmp_path)
+    limit = truth.groupby("wafer")["thickness_nm"].max().median()
+    settings = config.file.read_text().partition("[specs")[0]
+    config.file.write_text(f"{settings}[specs.thickness_nm]\nsite_upper = {limit}\n")
+    jobs.run(config := load_config(config.file))
+    assert "at risk" in measure_next(config, Store(config.store), 8)["why"].tolist()
 
 
 def test_flat_wafers_beside_a_gauges_own_means(tmp_path):

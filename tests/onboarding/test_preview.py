@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from pandera.errors import SchemaErrors
 
 from vm.cli.onboarding import validate
 from vm.config import load_config
+from vm.evaluation import evaluate
 from vm.ingest import take_in
 
 SETTINGS = """name = "etch"
@@ -103,3 +105,15 @@ def test_the_contract_is_written_for_files_that_do_not_fit_and_never_among_them(
     written = json.loads((fab.folder / "contract.json").read_text())
     assert list(written["sensors"]["columns"]) == ["wafer", "time"]
     assert list(written["metrology"]["columns"]) == ["wafer", "depth"]
+
+
+def test_validate_and_evaluate_name_a_blind_spot_in_the_inputs(fab, command):
+    numbers = np.arange(90)
+    is_measured = numbers % 6 == 0
+    runs = fab.traces([f"W{number:03}" for number in numbers], samples=1)
+    fab.write("fdc/a.csv", runs.assign(kind=np.where(is_measured, "MONITOR", "PRODUCT")))
+    fab.write("lab/a.csv", runs[["wafer"]].assign(depth=np.sin(numbers))[is_measured])
+    config = fab.write("vm.toml", SETTINGS + 'layout = "summary"\n')
+    assert "no measurement speaks for wafers whose kind is PRODUCT" in command("validate", config)[1]
+    spots = evaluate(load_config(config), every=timedelta(days=9)).blind_spots["depth"]
+    assert [spot.is_within.tolist() for spot in spots] == [(~is_measured).tolist()]

@@ -36,11 +36,8 @@ def quarantine(
     entries = pd.concat([read_retired(store, names, with_superseded=superseded), read_quarantine(store)])
     entries = entries.sort_values("found_at", kind="stable")
     if len(entries):
-        rows = (
-            gravest_first(entries)
-            .head(_SHOWN)[["kind", "source", "key", "target", "count", "reason"]]
-            .astype(str)
-        )
+        columns = ["kind", "source", "key", "target", "count", "reason"]
+        rows = gravest_first(entries).head(_SHOWN)[columns].astype(str)
         print_table(["Kind", "File", "Wafer", "Target", "Count", "Reason"], rows.to_numpy().tolist())
     more = (
         f"; these are the gravest and newest {_SHOWN}, and --out writes all" if len(entries) > _SHOWN else ""

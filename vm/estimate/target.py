@@ -1,6 +1,5 @@
 """One target on one window: screen, fit if due, estimate, calibrate, judge. It touches no store."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -21,10 +20,9 @@ from vm.estimate.spread import with_blind_spots, with_noise
 from vm.estimate.state import Conditioned, Fit, Screened, TargetState
 from vm.estimate.task import Related, Task
 from vm.estimate.trust import TrustFlag, blind_spot_flags, judge, taught_flags
-from vm.history.blind_spots import BlindSpot, blind_spots, input_traits
+from vm.history.blind_spots import BlindSpot, find_blind_spots
+from vm.history.limits import chance_outside
 from vm.history.recipes import revised_steps
-from vm.history.sampling import with_lot_mates
-from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.model import FEWEST_MEASUREMENTS, Posterior
 
@@ -58,7 +56,7 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
     count = np.count_nonzero(~np.isnan(y))
     if count < FEWEST_MEASUREMENTS or not window.columns:
         estimates, flags = fallback(window, y, task.asked)
-        spots = _blind_spots(window, screened, y, ())
+        spots = find_blind_spots(window, screened.rows, ())
         flags += blind_spot_flags(spots, task.asked)
         estimates |= judge(window, screened.results, task.asked, estimates["estimate"], flags)
         picks = propose(window, screened.results, task.asked, task.budget, horizon)
@@ -91,7 +89,8 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
     state = replace(state, lent=lent, borrowed=blend.borrowed)
     if record and blend.effects and state.fitted:
         record = record | {"estimate_mse": np.mean((blend.held_out.estimate - y[~np.isnan(y)]) ** 2)}
-    spots = _blind_spots(window, screened, y, [name for name, size in model.reliance.items() if size >= 1])
+    relied_on = [name for name, size in model.reliance.items() if size >= 1]
+    spots = find_blind_spots(window, screened.rows, relied_on)
     held_out, widened = with_noise(window, y, blend.held_out, task.asked, blend.asked)
     blend = replace(blend, held_out=held_out, asked=with_blind_spots(window, y, spots, task.asked, widened))
     estimates = _estimates(task, model, posterior, blend, screened, y, era, maps)
@@ -120,17 +119,9 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
         horizon,
         spots=spots,
         covariance=covariance,
-        risk=estimates["out_of_spec"],
+        risk=chance_outside(estimates),
     )
     return Result(pd.DataFrame(estimates), screened.rows, state, record, changes, picks, related, spots)
-
-
-def _blind_spots(
-    window: Window, screened: Screened, y: Floats, relied_on: Collection[str]
-) -> list[BlindSpot]:
-    of_lots = screened.rows["row"].to_numpy()[screened.rows["wafers"].to_numpy() > 1]
-    is_measured = with_lot_mates(window.runs, ~np.isnan(y), of_lots)
-    return blind_spots(window.runs, is_measured, input_traits(window, is_measured, relied_on))
 
 
 def _is_refit_due(task: Task, fitted: Fitted | None, screened: Screened, maps: pd.DataFrame) -> bool:

@@ -15,10 +15,10 @@ from vm.estimate.screening import usable_values
 from vm.evaluation import protocols
 from vm.evaluation.metrics import COLUMNS, scores
 from vm.evaluation.rivals import RIVALS, Case
-from vm.evaluation.schedule import with_main_model
+from vm.evaluation.schedule import Schedule, with_main_model
 from vm.evaluation.subject import Subject
 from vm.evaluation.trial import CO_TRAINING, Trial
-from vm.history.blind_spots import BlindSpot, blind_spots
+from vm.history.blind_spots import BlindSpot
 from vm.history.window import Window
 from vm.learn.classic import CLASSIFIERS, REGRESSORS, Diagnosis, diagnose
 from vm.learn.features.scores import Scores
@@ -78,7 +78,7 @@ def evaluate(
         if found:
             rows += found
             diagnoses[target] = _diagnose(config, window, truth)
-            spots[target] = blind_spots(window.runs, np.isin(window.runs.index, truth["row"]))
+            spots[target] = _blind_spots(subject, config, target)
         else:
             skipped[target] = len(truth)
     if not rows:
@@ -132,6 +132,14 @@ def _challengers(config: Config, methods: Sequence[str]) -> list[str]:
     for name in sorted(wanted - set(known)):
         raise VmError(f"{name!r} is no method. Choose all, or among: {', '.join(known)}.")
     return [name for name in known if name in wanted]
+
+
+def _blind_spots(subject: Subject, config: Config, target: str) -> list[BlindSpot]:
+    """Return the blind spots that a job would find. They depend on which sensors its model relies on."""
+    known = subject.known
+    newest = np.array([len(subject.window.runs) - 1])
+    schedule = Schedule(with_main_model(config), target)
+    return schedule.estimate(subject.window, newest, known.cutoff, known.maintenance).blind_spots
 
 
 def _diagnose(config: Config, window: Window, truth: pd.DataFrame) -> Diagnosis:

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vm.history.sampling import is_first_of_lot
+from vm.history.sampling import is_first_of_lot, with_lot_mates
 from vm.history.window import Window
 from vm.learn.arrays import Mask
 from vm.schemas.names import Feature, shown
 from vm.store.lookup import factorized, is_in
 
-__all__ = ["BlindSpot", "blind_spots", "input_traits", "is_blind", "stored_traits"]
+__all__ = ["BlindSpot", "blind_spots", "find_blind_spots", "input_traits", "is_blind", "stored_traits"]
 
 _UNLIKE = "unlike the measured wafers"
 _MOSTLY = 0.8
@@ -51,6 +51,18 @@ class Trait(NamedTuple):
     is_patchy: bool = False  # the held-out errors include unmeasured kinds, so only neglected ones count
     needed: int | tuple[int, ...] = 1  # measurements of a kind, or of each
     is_nested: bool = False  # in the traits before it, whose blind spots are then left out of its own
+
+
+def find_blind_spots(
+    window: Window, screened: pd.DataFrame, relied_on: Collection[str] | None = None
+) -> list[BlindSpot]:
+    """Compare by every trait, given a target's screened results. Without a model, every sensor may matter."""
+    rows = screened["row"].to_numpy()
+    is_measured = np.bincount(rows[screened["reason"].array == ""], minlength=len(window.runs)) > 0
+    is_measured = with_lot_mates(window.runs, is_measured, rows[screened["wafers"].to_numpy() > 1])
+    if relied_on is None:
+        relied_on = _layout(window.basics.columns)[0]
+    return blind_spots(window.runs, is_measured, input_traits(window, is_measured, relied_on))
 
 
 def blind_spots(runs: pd.DataFrame, is_measured: Mask, traits: Iterable[Trait] = ()) -> list[BlindSpot]:

@@ -1,6 +1,6 @@
 """The spec limits that hold for each wafer, and those that look like a mistake."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
@@ -12,7 +12,15 @@ from vm.config import Config
 from vm.config.specs import Bounds, Rule
 from vm.schemas.names import SEPARATOR, fold, matches, shown
 
-__all__ = ["SpecLimits", "doubts", "regime_in_words", "spec_limits", "spec_nominals", "unused_rules"]
+__all__ = [
+    "SpecLimits",
+    "chance_outside",
+    "doubts",
+    "regime_in_words",
+    "spec_limits",
+    "spec_nominals",
+    "unused_rules",
+]
 
 _NEARLY_ALL = 0.8  # of a regime's wafers; no process in production scraps so many
 _FEWEST = 5
@@ -31,6 +39,11 @@ class SpecLimits(NamedTuple):
     def excludes(self, values: Any) -> Any:
         """Return whether each wafer's value lies outside. NaN does not."""
         return (values < self.lower) | (values > self.upper)
+
+
+def chance_outside(estimates: pd.DataFrame | Mapping[str, Any]) -> NDArray[np.float64]:
+    """Return the larger of two chances: that the wafer's value is out of spec, and that some site is."""
+    return np.asarray(np.fmax(estimates["out_of_spec"], estimates["site_out_of_spec"]), float)
 
 
 def spec_limits(config: Config, target: str, runs: pd.DataFrame, *, of_sites: bool = False) -> SpecLimits:

@@ -61,14 +61,9 @@ def draft_config(
     # Without the sensor files, the metrology files would be taken for them.
     read = {file.source for kind in kinds for file in kind.files if file.source not in kind.unread}
     for place, own in by_place.items():
-        is_folder = (
-            len(own) > 1 or Path(place).is_dir()
-        )  # a single bad file, as from a glob, is only remarked on
-        if (
-            is_folder
-            and read.isdisjoint(own)
-            and (causes := [line for line in remarks if line.startswith(tuple(own))])
-        ):
+        causes = [line for line in remarks if line.startswith(tuple(own))]
+        is_folder = len(own) > 1 or Path(place).is_dir()  # a single bad file is only remarked on
+        if causes and is_folder and read.isdisjoint(own):
             raise VmError("\n".join([f"{place}: no file there can be read.", *causes[:5]]))
     try:
         sensors, metrology = assign_roles(kinds, remarks)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vm.history.blind_spots import blind_spots
 from vm.history.routes import usual_routes
 from vm.ingest.formats.contract import STRAY_SHARE
 from vm.schemas.inputs import RUNS
@@ -66,11 +65,6 @@ def examine(
     warnings = [f"No run has a value of {name}." for name in targets.index[targets["count"] == 0]]
     ordered = run_rows.sort_values(["started_at", "key"], ignore_index=True)
     for target, rows in results.groupby("target"):
-        warnings += [
-            f"{target}: blind spot: no measurement speaks for {spot}. "
-            "`vm measure-next` proposes wafers that close it."
-            for spot in blind_spots(ordered, is_in(ordered["run_id"], rows["run_id"]))
-        ]
         places = pd.Series(run_rows.index, run_rows["run_id"])[rows["run_id"]].to_numpy()
         values = pd.Series(rows["value"].to_numpy(), places).iloc[-1000:]
         if copies := _target_copies(runs.loc[values.index][list(numeric)], values.to_numpy()):

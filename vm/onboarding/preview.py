@@ -9,9 +9,10 @@ import pandas as pd
 
 from vm.config import Config
 from vm.estimate.screening import screen
+from vm.history.blind_spots import find_blind_spots
 from vm.history.known import History, Known
 from vm.history.limits import doubts, unused_rules
-from vm.history.window import bare_window, load_window, spans
+from vm.history.window import bare_window, latest_window, load_window, spans
 from vm.ingest import Intake, take_in
 from vm.onboarding.findings import Findings, examine
 from vm.schemas.inputs import MEASUREMENTS, QUARANTINE, RUNS
@@ -37,8 +38,20 @@ def preview(config: Config, progress: Callable[[int, int], None] | None = None) 
     quarantine = pd.concat([store.read(QUARANTINE), _gross_errors(history, known)], ignore_index=True)
     names = tuple(name for source in (config.metrology, *config.upstream) for name in source.all_names)
     findings = examine(store.read(RUNS), store.read(MEASUREMENTS), names)
-    warnings = findings.warnings + _limit_warnings(config, known)
+    warnings = _blind_spot_warnings(history, known) + findings.warnings + _limit_warnings(config, known)
     return Preview(intake, quarantine, replace(findings, warnings=warnings))
+
+
+def _blind_spot_warnings(history: History, known: Known) -> list[str]:
+    if known.runs.empty:
+        return []
+    window = latest_window(history, known)
+    return [
+        f"{target}: blind spot: no measurement speaks for {spot}. "
+        "`vm measure-next` proposes wafers that close it."
+        for target in history.config.metrology.all_targets
+        for spot in find_blind_spots(window, screen(window, target))
+    ]
 
 
 def _limit_warnings(config: Config, known: Known) -> list[str]:

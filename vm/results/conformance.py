@@ -5,7 +5,7 @@ import pandas as pd
 
 from vm.config import Config
 from vm.history.known import read_measurements, standing
-from vm.history.limits import SpecLimits, spec_limits
+from vm.history.limits import SpecLimits, chance_outside, spec_limits
 from vm.results.estimates import read_screening
 from vm.results.maps import measured_sites
 from vm.results.quarantine import entries_by_wafer
@@ -13,7 +13,7 @@ from vm.schemas.inputs import ABOVE, BELOW, REPEAT
 from vm.schemas.results import AT_RISK, ESTIMATE_KEY
 from vm.store import Store
 
-__all__ = ["NOT_KNOWN", "RISKS", "STATES", "chance_outside", "result_in_words", "states_of", "with_states"]
+__all__ = ["NOT_KNOWN", "RISKS", "STATES", "result_in_words", "states_of", "with_states"]
 
 NOT_KNOWN = "not known"
 RISKS = ("out of spec", "out of spec at a site", "may be out of spec")  # a wafer in one of these is at risk
@@ -53,17 +53,12 @@ def states_of(rows: pd.DataFrame) -> pd.Categorical:
         limits.excludes(rows["measured"]) | (is_reported_outside & rows["is_certain"].eq(True)),
         rows["sites_outside"] > 0,
         is_unmeasured & is_suspect,
-        is_unmeasured & (chance.isna() | (rows["trust"] != "ok")),
+        is_unmeasured & (np.isnan(chance) | (rows["trust"] != "ok")),
         is_unmeasured,
         ~is_unmeasured,
     ]
     codes = np.select([has_limits & holds for holds in conditions], range(len(conditions)), len(conditions))
     return pd.Categorical.from_codes(codes, STATES, ordered=True)
-
-
-def chance_outside(estimates: pd.DataFrame) -> pd.Series:
-    """Return the larger of two chances: that the wafer's value is out of spec, and that some site is."""
-    return estimates[["out_of_spec", "site_out_of_spec"]].max(axis=1)
 
 
 def result_in_words(results: pd.DataFrame) -> pd.Series:

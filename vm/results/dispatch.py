@@ -3,9 +3,10 @@
 import pandas as pd
 
 from vm.config import Config
+from vm.history.limits import chance_outside
 from vm.history.sampling import is_first_of_lot
 from vm.results.comparison import newest_window
-from vm.results.conformance import chance_outside, with_states
+from vm.results.conformance import with_states
 from vm.results.estimates import current_series, read_estimates
 from vm.results.status import measure_next
 from vm.store import Store
@@ -33,7 +34,8 @@ def lots_to_measure(config: Config, store: Store, lots: int, slots: int) -> pd.D
     runs = runs.merge(picks[["run_id", "target", "why", "rank"]], how="left")
     estimates = read_estimates(store, series=series, since=picks["processed_at"].min() - config.model.horizon)
     at_risk = with_states(config, store, estimates).query("is_at_risk")
-    runs["risk"] = runs["run_id"].map(chance_outside(at_risk).fillna(1).groupby(at_risk["run_id"]).max())
+    chances = pd.Series(chance_outside(at_risk), at_risk["run_id"]).fillna(1)
+    runs["risk"] = runs["run_id"].map(chances.groupby(level=0).max())
 
     found = []
     for rank, best in enumerate(
