@@ -55,8 +55,11 @@ def counter_resets(runs: pd.DataFrame, is_reset: Mapping[str, Mask], known: list
     """Return the resets that are no `known` change. `is_reset` marks the runs, for each counter."""
     noted = {(change.tool, change.happened_at) for change in known}
     tools, started = runs["tool"].array, runs["started_at"].array
-    resets = [(row, counter) for counter, rows in is_reset.items() for row in np.flatnonzero(rows).tolist()]
-    found = [Change("counter-reset", tools[row], counter, started[row]) for row, counter in resets]
+    found = dict.fromkeys(  # runs may share a time
+        Change("counter-reset", tool, counter, at)
+        for counter, rows in is_reset.items()
+        for tool, at in zip(tools[rows].tolist(), started[rows], strict=True)
+    )
     return [reset for reset in found if (reset.tool, reset.happened_at) not in noted]
 
 

@@ -56,7 +56,7 @@ class EnsemblePosterior:
     def __init__(self, ensemble: Ensemble, graph: Graph, measured: Ints, inputs: Inputs, y: Floats) -> None:
         self.ensemble = ensemble
         self.graph = graph
-        places = pd.Index(ensemble.names).get_indexer(graph.scaled.wafers.name[measured])
+        places = pd.Index(ensemble.names).get_indexer(graph.wafers.name[measured])
         self._folds = np.where(places < 0, -1, ensemble.folds[places])
         factors = np.where(places < 0, 1, ensemble.noise_factors[places])
         self.processes = ProcessPosteriors(
@@ -103,7 +103,8 @@ def fit_ensemble(
         is_watched &= ~columns.is_linear[mapping.origins] & ~mapping.is_control
         teacher = Teacher.fit(scaled, y, sensor, is_watched, settings)
     graph = Graph.of(mapping, teacher, None, scaled)
-    graph = replace(graph, excursions=Excursions.fit(mapping, graph.taught(seen), y[seen], columns))
+    taught = graph.taught(graph.scaled(seen), seen)
+    graph = replace(graph, excursions=Excursions.fit(mapping, taught, y[seen], columns))
 
     inputs = graph.inputs(measured)
     y = y[measured]

@@ -8,7 +8,7 @@ import numpy as np
 from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
 from vm.learn.features.chain import Chain
 from vm.learn.features.mapping import FeatureMap
-from vm.learn.gp.kernels import Pairs
+from vm.learn.gp.kernels import Pairs, diagonals
 from vm.learn.gp.levels import Levels
 from vm.learn.gp.likelihood import fit_process
 from vm.learn.gp.process import Process, inverse_factor
@@ -140,7 +140,8 @@ def _fit_line(mapping: FeatureMap, inputs: Inputs, y: Floats) -> tuple[Process, 
     pairs = Pairs(inputs, inputs)
     points = process.points(inputs)
     covariance = process.covariance(pairs, process.hyper.context @ pairs.stack(list(kernels)), points, points)
-    return process, inverse_factor(covariance + np.diag(process.variances(inputs, points, factors).noise))
+    noise = process.variances(inputs, diagonals(process.kernels, inputs), points, factors).noise
+    return process, inverse_factor(covariance + np.diag(noise))
 
 
 def _around(mapping: FeatureMap, scaled: ScaledWafers, z: Singles) -> Singles:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from vm.learn.arrays import Ints, Singles
+from vm.learn.arrays import Floats, Ints, Singles
 from vm.learn.cotraining.teaching import WINDOW, Teacher, tool_chain
 from vm.learn.excursions import Excursions
 from vm.learn.features.mapping import FeatureMap
@@ -18,7 +18,11 @@ class Graph:
     mapping: FeatureMap
     teacher: Teacher | None
     excursions: Excursions | None
-    scaled: ScaledWafers  # as the sensors read
+    first: ScaledWafers  # the wafers that it was made of
+    later: ScaledWafers  # those that have joined. They are kept apart, so that joining copies few readings.
+    # Of all the wafers:
+    wafers: Wafers
+    reset_at: Floats  # (wafers, counters)
     steps: Singles  # (wafers, watched features): the recalibrations that the teacher has found
 
     @classmethod
@@ -26,29 +30,39 @@ class Graph:
         cls, mapping: FeatureMap, teacher: Teacher | None, excursions: Excursions | None, scaled: ScaledWafers
     ) -> Self:
         steps = teacher.steps(scaled) if teacher else scaled.z[:, :0]
-        return cls(mapping, teacher, excursions, mapping.with_resets(scaled), steps)
+        reset_at = mapping.last_resets(scaled)
+        return cls(mapping, teacher, excursions, scaled, scaled[:0], scaled.wafers, reset_at, steps)
 
     def joined(self, wafers: Wafers) -> Self:
         """Return the graph with more wafers. Only their neighbourhood is searched for resets and steps."""
-        scaled = self.scaled + self.mapping.scale(wafers)
-        steps = np.pad(self.steps, [(0, len(wafers)), (0, 0)])
-        if self.mapping.has_order and (scaled.wear.size or self.teacher):
-            near = self.mapping.neighbourhood(scaled.wafers, np.arange(len(self.scaled), len(scaled)))
-            nearby = scaled[near]
-            scaled.reset_at[near] = self.mapping.with_resets(nearby).reset_at
+        new = self.mapping.scale(wafers)
+        steps = np.concatenate([self.steps, np.zeros((len(new), self.steps.shape[1]), np.float32)])
+        reset_at = np.concatenate([self.reset_at, new.reset_at])
+        graph = replace(
+            self, later=self.later + new, wafers=self.wafers + new.wafers, reset_at=reset_at, steps=steps
+        )
+        if self.mapping.has_order and (reset_at.size or self.teacher):
+            near = self.mapping.neighbourhood(graph.wafers, np.arange(len(self.wafers), len(graph.wafers)))
+            nearby = graph.scaled(near)
+            reset_at[near] = self.mapping.last_resets(nearby)
             if self.teacher:
                 chain = tool_chain(nearby)
-                is_new = near[:, None] >= len(self.scaled)
+                is_new = near[:, None] >= len(self.wafers)
                 is_affected, is_needed = (chain.nearby_means(is_new, n * WINDOW)[:, 0] > 0 for n in (2, 4))
                 steps[near[is_affected]] = self.teacher.steps(nearby[is_needed])[is_affected[is_needed]]
-        return replace(self, scaled=scaled, steps=steps)
+        return graph
 
-    def taught(self, rows: Ints) -> ScaledWafers:
-        """Return the wafers at the ascending `rows`, with what the other sensors teach a changed one."""
-        scaled = self.scaled[rows]
+    def scaled(self, rows: Ints) -> ScaledWafers:
+        """Return the wafers at the ascending `rows`, as the sensors read."""
+        count = len(self.first)
+        scaled = self.first[rows[rows < count]] + self.later[rows[rows >= count] - count]
+        return replace(scaled, reset_at=self.reset_at[rows])
+
+    def taught(self, scaled: ScaledWafers, rows: Ints) -> ScaledWafers:
+        """Return the `scaled` wafers at `rows`, with what the other sensors teach a changed one."""
         if not self.teacher:
             return scaled
-        offsets = self.teacher.offsets(self.scaled, self.steps)[rows]
+        offsets = self.teacher.offsets(self.wafers, (self.first.z, self.later.z), self.steps, rows)
         return self.mapping.with_z(scaled, self.teacher.taught(scaled, offsets))
 
     def inputs(self, rows: Ints) -> Inputs:
@@ -56,10 +70,11 @@ class Graph:
 
         An excursion is estimated as if it had its neighbours' readings, and then lifted. It moves no other.
         """
-        near = self.mapping.neighbourhood(self.scaled.wafers, rows)
-        scaled = self.taught(near)
+        near = self.mapping.neighbourhood(self.wafers, rows)
         places = np.searchsorted(near, rows)
-        read = self.scaled.z[rows]
+        scaled = self.scaled(near)
+        read = scaled.z[places]
+        scaled = self.taught(scaled, near)
         taught = np.where(np.isnan(read), 0, read - scaled.z[places])
         if self.excursions is None:
             return replace(self.mapping.inputs(scaled, places), taught=taught)

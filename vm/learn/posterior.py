@@ -10,10 +10,7 @@ from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles
 from vm.learn.cotraining.teaching import Regression
 from vm.learn.cotraining.trees import ViewTrees
 from vm.learn.ensemble import Ensemble, EnsemblePosterior
-from vm.learn.features.chain import Chain
-from vm.learn.features.counters import is_reset
 from vm.learn.folds import find_groups
-from vm.learn.graph import Graph
 from vm.learn.inputs import Inputs
 from vm.learn.link import Base, Link
 from vm.learn.saved import Saved
@@ -117,7 +114,7 @@ class Posterior:
         self._held_out: Prediction | None = None
 
     def __len__(self) -> int:
-        return len(self._parts[0].graph.scaled)
+        return len(self.wafers)
 
     @without_library_threads
     def given(self, y: Floats) -> "Posterior":
@@ -132,7 +129,7 @@ class Posterior:
         model = self.model.without_cotraining()
         taught, baseline = self._parts
         y = np.append(self._y, np.full(len(self) - len(self._y), np.nan))
-        graph = Graph.of(model.graph.mapping, None, model.graph.excursions, taught.graph.scaled)
+        graph = replace(taught.graph, mapping=model.graph.mapping, teacher=None)
         return Posterior(model, model.graph.condition(graph, y), baseline, y, self._base)
 
     def predict(self, rows: Ints) -> Prediction:
@@ -181,7 +178,7 @@ class Posterior:
     @property
     def wafers(self) -> Wafers:
         """The wafers without their readings, and with time in typical gaps."""
-        return self._parts[0].graph.scaled.wafers
+        return self._parts[0].graph.wafers
 
     def inputs(self, rows: Ints) -> Inputs:
         """Return what the kernels on the graph take of these wafers."""
@@ -190,8 +187,7 @@ class Posterior:
     def overhauls(self) -> dict[int, Mask]:
         """Return, for the column of each long-lived counter, the wafers at which it was reset."""
         counters = self.model.graph.mapping.counters
-        readings = self._parts[0].graph.scaled
-        resets = is_reset(Chain(self.wafers.time, self.wafers.tool).steps(readings.wear))
+        resets = self._parts[0].graph.reset_at == self.wafers.time[:, None]
         return {int(self.model.counters[n]): resets[:, n] for n in np.flatnonzero(counters.is_long_lived)}
 
     @without_library_threads

@@ -5,12 +5,12 @@ itself, it was recalibrated, and the step is taken out. If it goes on disagreein
 for it. What the other sensors cannot predict, or show as well, is a change of the process, and is left alone.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pandas as pd
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import correlate1d, maximum_filter1d
 
 from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
 from vm.learn.features.chain import Chain
@@ -20,7 +20,7 @@ from vm.learn.gp.levels import Levels
 from vm.learn.inputs import ScaledWafers
 from vm.learn.saved import Saved
 from vm.learn.settings import Settings
-from vm.learn.wafers import members
+from vm.learn.wafers import Wafers, members
 
 WINDOW = 32  # the most runs on either side of a step
 _WINDOWS = (2, 4, 8, 16, WINDOW)
@@ -153,16 +153,23 @@ class Teacher(Saved):
             steps[scaled.wafers.name == name, place] = 0
         return steps
 
-    def offsets(self, scaled: ScaledWafers, steps: Singles) -> Floats:
-        """Return what to take off each watched feature, given its `steps` among all the wafers."""
-        offsets = np.zeros(steps.shape)
-        if not len(stepped := np.flatnonzero(steps.any(axis=0))):
-            return offsets
-        residuals = _residuals(scaled.z, self.watched[stepped], self.slopes[:, stepped])
-        for rows in members(scaled.wafers.tool).values():
-            rows = rows[np.argsort(scaled.wafers.time[rows], kind="stable")]
-            for place, column in enumerate(stepped):
-                offsets[rows, column] = _standing(residuals[rows, place], steps[rows, column], self.settings)
+    def offsets(self, wafers: Wafers, z: Sequence[Singles], steps: Singles, rows: Ints) -> Floats:
+        """Return what to take off each watched feature at `rows`.
+
+        The other arguments are of all the wafers. Their `z` comes in consecutive blocks.
+        """
+        offsets = np.zeros((len(rows), len(self.watched)))
+        for tool, places in members(wafers.tool[rows]).items():
+            peers = np.flatnonzero(wafers.tool == tool)
+            if len(stepped := np.flatnonzero(steps[peers].any(axis=0))):
+                order = np.argsort(wafers.time[peers], kind="stable")
+                asked = np.argsort(order)[peers.searchsorted(rows[places])]
+                peers = peers[order]
+                residuals = _residuals(
+                    np.concatenate(z)[peers], self.watched[stepped], self.slopes[:, stepped]
+                )
+                for own, column in zip(residuals.T, stepped, strict=True):
+                    offsets[places, column] = _standing(own, steps[peers, column], self.settings)[asked]
         return offsets
 
     def taught(self, scaled: ScaledWafers, offsets: Floats) -> Singles:
@@ -228,12 +235,15 @@ def _standing(residuals: Floats, steps: Singles, settings: Settings) -> Floats:
     for start in np.flatnonzero(steps).tolist():
         offset = offsets[start] + steps[start]
         offsets[start:] = 0
-        before = pd.Series(residuals[:start] - offsets[:start])[-settings.usual_runs :]
+        before = (residuals[:start] - offsets[:start])[-settings.usual_runs :]
+        before = before[~np.isnan(before)]
+        wander = before.std(ddof=1) if len(before) > 1 else 0
         # A step back undoes a step, although their sizes were estimated apart.
-        if abs(offset) > max(settings.least_step, settings.beyond_wander * before.std()):
-            shares = pd.Series((residuals[start:] - before.median()) / offset)
-            has_faded = shares.rolling(settings.fading_runs, 1, center=True).mean() < settings.fading
-            offsets[start:] = offset * ~has_faded.cummax()
+        if abs(offset) > max(settings.least_step, settings.beyond_wander * wander):
+            shares = (residuals[start:] - (np.median(before) if len(before) else np.nan)) / offset
+            surplus = np.where(np.isnan(shares), 0, shares - settings.fading)
+            has_faded = correlate1d(surplus, np.ones(settings.fading_runs), mode="constant") < 0
+            offsets[start:] = offset * ~np.logical_or.accumulate(has_faded)
     return offsets
 
 
@@ -247,7 +257,7 @@ def _peaks(values: Floats, chain: Chain) -> Floats:
 
 
 def _residuals(z: Singles, watched: Ints, slopes: Singles) -> Floats:
-    return np.asarray(z[:, watched] - np.nan_to_num(z) @ slopes, float)
+    return np.asarray(z[:, watched] - np.where(np.isnan(z), 0, z) @ slopes, float)
 
 
 def _scale(values: Floats) -> Floats:

@@ -111,19 +111,18 @@ class Chain:
         Also return the share of its full precision that each has, given gaps and the ends of strands. It
         takes two values on either side, so that one wild run is no difference.
         """
-        running = self._running(np.hstack([np.nan_to_num(values), np.isfinite(values)]))
-        found = np.empty((2, *values.shape))
-        for count in np.unique(runs).tolist():
-            own = running[:, np.tile(runs == count, 2)]
-            first = np.maximum(self.place - count, self._bounds[0][self.place])
-            end = np.minimum(self.place + count, self._bounds[1][self.place])
-            sums, counts = np.split(
-                np.array([own[end] - own[self.place], own[self.place] - own[first]]), 2, axis=2
-            )
-            counts[counts < 2] = np.nan
-            after, before = sums / counts
-            found[:, :, runs == count] = after - before, np.sqrt(2 / count / (1 / counts).sum(axis=0))
-        return found[0], found[1]
+        is_known = np.isfinite(values)
+        place = self.place[:, None]
+        first = np.maximum(place - runs, self._bounds[0][place])
+        end = np.minimum(place + runs, self._bounds[1][place])
+        cells = np.array([first, np.broadcast_to(place, end.shape), end]) * len(runs) + np.arange(len(runs))
+        sums, counts = (
+            np.diff(self._running(table).take(cells), axis=0)
+            for table in (np.where(is_known, values, 0), is_known)
+        )
+        counts[counts < 2] = np.nan
+        before, after = sums / counts
+        return after - before, np.sqrt(2 / runs / (1 / counts).sum(axis=0))
 
     @cached_property
     def _bounds(self) -> tuple[Ints, Ints]:
@@ -139,6 +138,8 @@ class Chain:
         return sums
 
     def _carried(self, ordered: Floats, is_known: Mask) -> Floats:
+        if is_known.all():
+            return ordered
         anchors = np.arange(len(ordered))[:, None] * (is_known | np.isinf(self.gaps)[:, None])
         return np.take_along_axis(ordered, np.maximum.accumulate(anchors), axis=0)
 

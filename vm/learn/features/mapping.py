@@ -169,7 +169,7 @@ class FeatureMap(Saved):
         )
 
     def scale(self, wafers: Wafers) -> ScaledWafers:
-        """Scale each wafer by itself. `with_resets` then fills in `reset_at`."""
+        """Scale each wafer by itself. `reset_at` is left for `last_resets` to find."""
         X = self.signals.values(wafers)
         is_wide = self.selection.components.size > 0
         scores = self.scores if is_wide else self.scores.select(self.features)
@@ -197,25 +197,24 @@ class FeatureMap(Saved):
 
     def with_z(self, scaled: ScaledWafers, z: Singles) -> ScaledWafers:
         """Return the wafers with other z-scores of their features, where NaN is a missing reading."""
-        rows = np.flatnonzero(~((z == scaled.z) | np.isnan(scaled.z)).all(axis=1))
-        if not len(rows):
+        is_changed = ~((z == scaled.z) | np.isnan(scaled.z))
+        if not len(columns := np.flatnonzero(is_changed.any(axis=0))):
             return scaled
-        both = self.scores.select(self.features).normal_and_soft(z[rows])
+        both = self.scores.select(self.features[columns]).normal_and_soft(z[:, columns])
         both[1] -= both[0]
         scores = scaled.scores.copy()
-        scores[rows, :, : z.shape[1]] = both.swapaxes(0, 1)
+        scores[:, :, columns] = both.swapaxes(0, 1)
         is_missing = scaled.is_missing.copy()
         is_missing[:, : z.shape[1]] |= np.isnan(z) & ~np.isnan(scaled.z)
         return replace(scaled, z=z, scores=scores, is_missing=is_missing)
 
-    def with_resets(self, scaled: ScaledWafers) -> ScaledWafers:
-        """Find the counters' resets. The baseline does not, since it would see them through other wafers."""
+    def last_resets(self, scaled: ScaledWafers) -> Floats:
+        """Return the wafers' `reset_at`. The baseline finds none, since that takes other wafers."""
         if not self.has_order or not scaled.wear.size:
-            return scaled
+            return scaled.reset_at
         time = scaled.wafers.time
         chain = Chain(time, scaled.wafers.tool)
-        resets = np.where(is_reset(chain.steps(scaled.wear)), time[:, None], scaled.reset_at)
-        return replace(scaled, reset_at=chain.latest(resets))
+        return chain.latest(np.where(is_reset(chain.steps(scaled.wear)), time[:, None], scaled.reset_at))
 
     def neighbourhood(self, wafers: Wafers, rows: Ints) -> Ints:
         """Return the wafers that bear on the inputs of `rows`, ascending and with `rows` among them."""
@@ -264,7 +263,7 @@ class FeatureMap(Saved):
         unknown = scaled.is_missing[rows] * self.stand_ins.unexplained
         return Inputs(
             layers=np.zeros((len(rows), 0), np.float32),
-            unknown=np.pad(unknown, [(0, 0), (0, len(self.selection.delayed))]),
+            unknown=np.hstack([unknown, np.zeros((len(rows), len(self.selection.delayed)), np.float32)]),
             coordinates=context.coordinates,
             labels=context.labels,
             modes={name: modes[rows] for name, modes in scaled.modes.items()},

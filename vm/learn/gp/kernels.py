@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from vm.learn.arrays import Floats, Singles
+from vm.learn.arrays import Floats, Ints, Singles
 from vm.learn.inputs import Inputs
 from vm.learn.saved import Saved
 
@@ -37,6 +38,16 @@ class Pairs:
         """Return a flat row for each kernel."""
         return np.array([self[kernel].ravel() for kernel in kernels])
 
+    @cached_property
+    def shared_levels(self) -> tuple[Ints, Ints, Ints]:
+        """The first row of each regime in `a`, each row's regime, and how many levels each shares with `b`.
+
+        The levels are the overall one, the tool's, the context's and the regime's.
+        """
+        a, b = self.a.labels, self.b.labels
+        _, first, place = np.unique(a["regime"], return_index=True, return_inverse=True)
+        return first, place, 1 + sum(a[key][first, None] == b[key] for key in ("tool", "context", "regime"))
+
 
 @dataclass(frozen=True)
 class Kernel(Saved):
@@ -55,6 +66,11 @@ class Kernel(Saved):
 
     def __mul__(self, other: "Kernel") -> "Kernel":
         return Product(self, other)
+
+
+def diagonals(kernels: Sequence[Kernel], inputs: Inputs) -> Floats:
+    """Return each kernel's `diagonal`, and then each one's `unknown`: (2, kernels, wafers)."""
+    return np.array([(kernel.diagonal(inputs), kernel.unknown(inputs)) for kernel in kernels]).swapaxes(0, 1)
 
 
 @dataclass(frozen=True)
@@ -84,7 +100,7 @@ class Dot(Kernel):
     weights: tuple[float, ...]
 
     def points(self, values: Floats) -> Floats:
-        return np.asarray(np.nan_to_num(values) * np.sqrt(self.weights))
+        return np.asarray(np.where(np.isnan(values), 0, values) * np.sqrt(self.weights))
 
     def evaluate(self, pairs: Pairs) -> Singles:
         a, b = (self.points(side.modes[self.coordinate]) for side in (pairs.a, pairs.b))

@@ -81,10 +81,10 @@ class Batch:
         by_variances += (hyper.weights[:, 0] @ by_missing)[:, None]
 
         pulls = [
-            sensor.pull(weights * size, kernel, points)
+            sensor.pull(weights * size, kernel, points.values)
             for sensor, size, kernel in zip(hyper.sensors, sizes, kernels, strict=True)
         ]
-        by_weights = np.array([np.einsum("ij,ij->j", pull, points) for pull in pulls]).reshape(shape)
+        by_weights = np.array([np.einsum("ij,ij->j", pull, points.values) for pull in pulls]).reshape(shape)
         by_weights[:, 0] += np.outer(hyper.variances.sum(axis=1), by_missing)
         by_tails = np.array([np.einsum("ij,ij->j", pull, self.tails) for pull in pulls]).reshape(shape)
         slopes = {

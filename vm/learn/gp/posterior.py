@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import blas
 
-from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.arrays import Floats, Ints
 from vm.learn.gp.jumps import NEWEST, Gaps, add_jumps
-from vm.learn.gp.kernels import Kernel, Pairs
-from vm.learn.gp.process import Process, inverse_factor
+from vm.learn.gp.kernels import Kernel, Pairs, diagonals
+from vm.learn.gp.process import Points, Process, inverse_factor
 from vm.learn.inputs import Inputs
 from vm.learn.settings import Settings
 from vm.learn.threads import in_threads
@@ -54,8 +54,9 @@ class ProcessPosteriors:
             for matrix, block in zip(matrices, blocks, strict=True):
                 matrix[rows, : rows.stop] = block
         self._roots = []  # the inverses of the Cholesky factors
+        own = diagonals(kernels, inputs)
         for process, points in zip(processes, self._points, strict=True):
-            matrices[0].flat[:: len(y) + 1] += process.variances(inputs, points, factors).noise
+            matrices[0].flat[:: len(y) + 1] += process.variances(inputs, own, points, factors).noise
             self._roots.append(inverse_factor(matrices.pop(0)))
         if settings and len(self._gaps):
             self._add_jumps(folds, settings)
@@ -77,13 +78,14 @@ class ProcessPosteriors:
         def fill(rows: slice) -> None:
             chunk = inputs[rows]
             points = [process.points(chunk) for process in self._processes]
+            own = diagonals(self._kernels, chunk)
             jumps = self._jumps @ self._gaps.passed(chunk).T
             for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
                 process = self._processes[number]
                 mean = cross @ self._alphas[number]
                 news = cross @ self._news[number]
-                whitened = blas.dtrmm(1.0, self._roots[number], cross.T, lower=True, overwrite_b=True)
-                prior, noise = process.variances(chunk, points[number])
+                whitened = _lower_product(self._roots[number], cross.T)
+                prior, noise = process.variances(chunk, own, points[number])
                 explained = np.einsum("ij,ij->j", whitened, whitened)
                 variance = np.maximum(prior + jumps[number] - explained, 0) + noise
                 moments[:2, number, rows] = process.moments(mean, variance, chunk)
@@ -129,10 +131,11 @@ class ProcessPosteriors:
         """Return the correlation among what a few unmeasured wafers would measure, over all processes."""
         points = [process.points(inputs) for process in self._processes]
         total = np.zeros((len(inputs),) * 2)
+        own = diagonals(self._kernels, inputs)
         crosses = self._covariances(inputs, points, self.inputs, self._points)
         for number, prior in enumerate(self._covariances(inputs, points, inputs, points)):
             whitened = self._roots[number] @ next(crosses).T
-            noise = self._processes[number].variances(inputs, points[number]).noise
+            noise = self._processes[number].variances(inputs, own, points[number]).noise
             total += prior - whitened.T @ whitened + np.diag(noise)
         return np.asarray(total / np.sqrt(np.outer(total.diagonal(), total.diagonal())))
 
@@ -168,7 +171,7 @@ class ProcessPosteriors:
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _covariances(
-        self, a: Inputs, points_a: list[Singles], b: Inputs, points_b: list[Singles]
+        self, a: Inputs, points_a: list[Points], b: Inputs, points_b: list[Points]
     ) -> Iterator[Floats]:
         pairs = Pairs(a, b)
         contexts = np.array([process.hyper.context for process in self._processes]) @ pairs.stack(
@@ -179,3 +182,10 @@ class ProcessPosteriors:
             if (jumps := self._jumps[number]).any():
                 covariance += (self._gaps.passed(a) * jumps) @ self._gaps.passed(b).T
             yield covariance
+
+
+def _lower_product(lower: Floats, columns: Floats) -> Floats:
+    """Multiply `columns`, which may be overwritten, by a lower triangular matrix."""
+    if columns.shape[1] == 1:  # the routine for matrices would first spend longer on repacking the triangle
+        return np.asarray(blas.dtrmv(lower, columns[:, 0], lower=True)[:, None])
+    return np.asarray(blas.dtrmm(1.0, lower, columns, lower=True, overwrite_b=True))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from vm.learn.arrays import Floats, Ints, Singles
+from vm.learn.arrays import Floats, Ints, Rows, Singles
 from vm.learn.gp.kernels import Kernel, Pairs, Same
 from vm.learn.gp.levels import Levels, unwarp, warp
 from vm.learn.gp.sensors.kernel import SensorKernel
@@ -19,6 +19,14 @@ NUGGET = 3e-5  # of the signal's variance; it covers the rounding of single prec
 _QUADRATURE = np.polynomial.hermite_e.hermegauss(5)
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Points(Rows):
+    """Wafers as the sensor kernels take them."""
+
+    values: Singles  # (wafers, layers x features)
+    squares: Singles  # (wafers, sensor kernels): the squared length under each kernel's weights
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,11 @@ class Hyperparameters(Saved):
     noise: float
     skew: float
 
-    def points(self, layers: Singles) -> Singles:
-        """Mix the two scalings into points: (wafers, layers x features)."""
-        points = self.tail_share * layers[:, 1]
-        return np.asarray(np.add(points, layers[:, 0], out=points)).reshape(len(layers), -1)
+    def points(self, layers: Singles) -> Points:
+        """Mix the two scalings into points."""
+        mixed = self.tail_share * layers[:, 1]
+        values = np.add(mixed, layers[:, 0], out=mixed).reshape(len(layers), -1)
+        return Points(values, np.matvec(values * values, self.weights.reshape(len(self.sensors), -1)).T)
 
     @cached_property
     def slope_variance(self) -> Singles:
@@ -60,10 +69,10 @@ class Process(Saved):
     levels: Levels
     hyper: Hyperparameters
 
-    def points(self, inputs: Inputs) -> Singles:
+    def points(self, inputs: Inputs) -> Points:
         return self.hyper.points(inputs.layers.take(self.features, axis=3))
 
-    def covariance(self, pairs: Pairs, context: Singles, a: Singles, b: Singles) -> Floats:
+    def covariance(self, pairs: Pairs, context: Singles, a: Points, b: Points) -> Floats:
         """Return the covariance of points without noise. `context` is the weighted sum of those kernels."""
         same_regime = pairs[Same("regime")]
         total = context.reshape(len(a), len(b))
@@ -74,16 +83,20 @@ class Process(Saved):
             total = total + kernel
         return np.asarray(fixed_covariance(self.levels, pairs) + total)
 
-    def variances(self, inputs: Inputs, points: Singles, factor: Floats | float = 1.0) -> Variances:
-        """Return each wafer's variances. `factor` is above 1 for a measurement that is an outlier."""
+    def variances(
+        self, inputs: Inputs, diagonals: Floats, points: Points, factor: Floats | float = 1.0
+    ) -> Variances:
+        """Return each wafer's variances, given the context kernels' `diagonals`.
+
+        `factor` is above 1 for a measurement that is an outlier.
+        """
         hyper = self.hyper
-        signal: Floats = hyper.context @ np.array([kernel.diagonal(inputs) for kernel in self.kernels])
-        for kernel, weights, variances in zip(hyper.sensors, hyper.weights, hyper.variances, strict=True):
-            signal += variances.sum() * kernel.diagonal(weights.ravel(), points)
+        signal, unknown = hyper.context @ diagonals
+        for kernel, squares, variances in zip(hyper.sensors, points.squares.T, hyper.variances, strict=True):
+            signal += variances.sum() * kernel.diagonal(squares)
         scale = self.levels.scale(inputs.labels["regime"])
         fixed = 2 * _level_size(self.levels, scale) ** 2 + (inputs.lift_error**2).sum(axis=1) / scale**2
-        missing = inputs.unknown[:, self.features] @ hyper.slope_variance
-        missing = missing + hyper.context @ [kernel.unknown(inputs) for kernel in self.kernels]
+        missing = inputs.unknown[:, self.features] @ hyper.slope_variance + unknown
         noise = hyper.noise * factor + missing + NUGGET * signal + lift_noise(self.levels, inputs)
         return Variances(fixed + signal, noise)
 
@@ -102,9 +115,12 @@ class Process(Saved):
         return self.levels.overall + inputs.lift + centre, weights @ (values - centre) ** 2
 
 
-def sensor_kernels(hyper: Hyperparameters, a: Singles, b: Singles) -> list[Singles]:
-    pairs = zip(hyper.sensors, hyper.weights, strict=True)
-    return [kernel.values(weights.ravel(), a, b) for kernel, weights in pairs]
+def sensor_kernels(hyper: Hyperparameters, a: Points, b: Points) -> list[Singles]:
+    """Return each sensor kernel between each point of `a` and each of `b`."""
+    return [
+        kernel.values((a.values * weights.ravel()) @ b.values.T, a.squares[:, n], b.squares[:, n])
+        for n, (kernel, weights) in enumerate(zip(hyper.sensors, hyper.weights, strict=True))
+    ]
 
 
 def fixed_covariance(levels: Levels, pairs: Pairs) -> Floats:
@@ -114,10 +130,7 @@ def fixed_covariance(levels: Levels, pairs: Pairs) -> Floats:
     thousands of standard deviations apart, hence the double precision.
     """
     a, b = (levels.scale(side.labels["regime"]) for side in (pairs.a, pairs.b))
-    _, first, place = np.unique(pairs.a.labels["regime"], return_index=True, return_inverse=True)
-    shared = 1 + sum(
-        pairs.a.labels[key][first, None] == pairs.b.labels[key] for key in ("tool", "context", "regime")
-    )
+    first, place, shared = pairs.shared_levels
     total: Floats = (shared / 2 * np.outer(_level_size(levels, a[first]), _level_size(levels, b)))[place]
     if pairs.a.lift.any() and pairs.b.lift.any():
         total += (pairs.a.lift_error / a[:, None]) @ (pairs.b.lift_error / b[:, None]).T

@@ -19,12 +19,15 @@ class SensorKernel(Saved):
     relevance_width: float  # of its own relevance of a layer, and of a feature
     length_width: float  # of the sum of its weights, which is otherwise 1
 
-    def values(self, weights: Singles, a: Singles, b: Singles) -> Singles:
-        """Return the kernel between each point of `a` and each of `b`, as a new array."""
+    def values(self, products: Singles, a: Singles, b: Singles) -> Singles:
+        """Return the kernel between two sets of points, given their weighted dot `products`.
+
+        `a` and `b` have each point's product with itself. The result may overwrite `products`.
+        """
         raise NotImplementedError
 
-    def diagonal(self, weights: Singles, points: Singles) -> Singles | float:
-        """Return the kernel between each point and itself."""
+    def diagonal(self, squares: Singles) -> Singles | float:
+        """Return the kernel between each point and itself, given that weighted dot product."""
         raise NotImplementedError
 
     def pull(self, slopes: Singles, values: Singles, points: Singles) -> Singles:

@@ -13,11 +13,11 @@ class Linear(SensorKernel):
     relevance_width: float = 1.0
     length_width: float = 0.0  # a length would only repeat the variance
 
-    def values(self, weights: Singles, a: Singles, b: Singles) -> Singles:
-        return (a * weights) @ b.T
+    def values(self, products: Singles, a: Singles, b: Singles) -> Singles:
+        return products
 
-    def diagonal(self, weights: Singles, points: Singles) -> Singles:
-        return (points * points) @ weights
+    def diagonal(self, squares: Singles) -> Singles:
+        return squares
 
     def pull(self, slopes: Singles, values: Singles, points: Singles) -> Singles:
         return slopes @ points

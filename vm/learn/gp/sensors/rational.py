@@ -15,13 +15,12 @@ class RationalQuadratic(SensorKernel):
     relevance_width: float = 0.0
     length_width: float = 1.0
 
-    def values(self, weights: Singles, a: Singles, b: Singles) -> Singles:
-        denominator = (a * -weights) @ b.T
-        denominator += (1 + (a * a) @ weights / 2)[:, None]
-        denominator += (b * b) @ weights / 2
+    def values(self, products: Singles, a: Singles, b: Singles) -> Singles:
+        denominator = np.subtract((1 + a / 2)[:, None], products, out=products)
+        denominator += b / 2
         return np.asarray(np.reciprocal(denominator, out=denominator))
 
-    def diagonal(self, weights: Singles, points: Singles) -> float:
+    def diagonal(self, squares: Singles) -> float:
         return 1.0
 
     def pull(self, slopes: Singles, values: Singles, points: Singles) -> Singles:
