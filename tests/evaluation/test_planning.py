@@ -146,7 +146,7 @@ def test_the_command_prices_each_plan_and_stores_nothing(set_up, tmp_path, comma
     (picks,) = rows[rows["follows_picks"]].itertuples()
     assert (picks.evidence, picks.share) == ("replayed", pytest.approx(today["share"] / 2))
     # Only 33 wafers are scored, which cannot rank the thinner plans against a moving average.
-    assert 0.8 * today["rmse"] < picks.rmse < today["rmse_high"]
+    assert 0.8 * today["rmse"] < picks.rmse < rows["rmse_high"]["3 wafers from every 4th lot"]  # as many
     assert picks.rmse_low < picks.rmse < picks.rmse_high
 
 
