@@ -47,7 +47,7 @@ def test_a_tool_or_recipe_is_named_once_and_before_any_pair():
 def overdue(rows, delay="0h"):
     table = runs()
     arrived = table["started_at"][rows] + pd.Timedelta(delay)
-    return np.flatnonzero(is_overdue(table, pd.DataFrame({"row": rows, "available_at": arrived})))
+    return np.flatnonzero(is_overdue(table, pd.DataFrame({"row": rows, "available_at": arrived}), RUNS))
 
 
 def test_runs_are_overdue_by_the_tools_habit():

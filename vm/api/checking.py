@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -16,6 +15,7 @@ from vm.ingest.formats.columns import fold
 from vm.ingest.metrology.joins import join_keys
 from vm.ingest.metrology.readings import MeasuredFormat, read_readings
 from vm.ingest.posts import as_file, for_posts, metrology_format
+from vm.ingest.sources import File
 from vm.ingest.traces.merging import new_ids
 from vm.ingest.traces.samples import SensorFormat
 from vm.ingest.traces.scanning import read_finished
@@ -54,20 +54,21 @@ class Checker:
         source = self._config.sensors if section == "sensors" else self._metrology.settings
         rows = parse_rows(body, self._config.capacity.columns, source.decimal)
         post = Post(
-            name_of(section, body), partial(pa.BufferReader, as_bytes(rows)), moment("now", self._config)
+            name_of(section, body), lambda: pa.BufferReader(as_bytes(rows)), moment("now", self._config)
         )
+        file = as_file(post, rows)
         diagnostics = Diagnostics()
         try:
             if section == "sensors":
-                runs = self._runs(post, ingested, diagnostics)
+                runs = self._runs(file, post.posted_at, ingested, diagnostics)
                 wafers = set(runs["key"].tolist())
                 keys = wafers.union(*(join_keys(runs, format) for format in self._joined))
                 has_readings = self._joined[0].is_embedded and bool(
-                    self._keys(post, self._joined[0], diagnostics)
+                    self._keys(file, self._joined[0], diagnostics)
                 )
             else:
                 runs = RUNS.empty()
-                keys = wafers = self._keys(post, self._metrology, diagnostics)
+                keys = wafers = self._keys(file, self._metrology, diagnostics)
                 has_readings = True
         except UnfitError as error:
             raise RefusedError(f"The rows cannot be read: {error}.") from error
@@ -82,9 +83,11 @@ class Checker:
         sensors = {Feature.parse(name).sensor for name in runs.columns.tolist() if name not in RUNS.columns}
         return Checked(post, rows, runs, not has_readings and known.issuperset(map(fold, sensors)))
 
-    def _runs(self, post: Post, ingested: Mapping[str, Any], diagnostics: Diagnostics) -> pd.DataFrame:
+    def _runs(
+        self, file: File, now: pd.Timestamp, ingested: Mapping[str, Any], diagnostics: Diagnostics
+    ) -> pd.DataFrame:
         spelling = ingested.get("spelling", {})
-        runs = read_finished(as_file(post), self._sensors, spelling, diagnostics, post.posted_at)
+        runs = read_finished(file, self._sensors, spelling, diagnostics, now)
         if len(runs) > 1:
             runs = runs.drop_duplicates(["key", "started_at"], keep="last", ignore_index=True)
         kinds = {(fold(sensor), kind) for sensor, kind in ingested.get("sensors", [])}
@@ -94,13 +97,13 @@ class Checker:
                 reason = (
                     f"column {sensor!r} holds text such as {runs[name].dropna().iloc[0][:30]!r}, not numbers"
                 )
-                diagnostics.set_aside(Entry("reading", post.name, reason))
-        return runs.assign(run_id=pd.array(new_ids(runs), dtype="str"), ingested_at=post.posted_at)
+                diagnostics.set_aside(Entry("reading", file.source, reason))
+        return runs.assign(run_id=pd.array(new_ids(runs), dtype="str"), ingested_at=now)
 
-    def _keys(self, post: Post, format: MeasuredFormat, diagnostics: Diagnostics) -> set[str]:
+    def _keys(self, file: File, format: MeasuredFormat, diagnostics: Diagnostics) -> set[str]:
         """Return the keys of the wafers that have a reading."""
         refused: dict[str, UnfitError] = {}
-        readings = read_readings([format.open(as_file(post))], refused, diagnostics, set())
+        readings = read_readings([format.open(file)], refused, diagnostics, set())
         for error in refused.values():
             raise error
         return set(readings["key"])

@@ -35,7 +35,7 @@ from vm.schemas.results import FIRST_ESTIMATES, MOVED
 from vm.store import Store
 from vm.store.identity import check_step
 from vm.store.inbox import Inbox, Post, Record
-from vm.store.lookup import is_in
+from vm.store.lookup import as_indexer, is_in
 
 
 class Snapshot:
@@ -181,7 +181,7 @@ class Snapshot:
         rows: list[Record] = []
         models = []
         for batch in self._estimator.estimate(self._history, known, positions):
-            runs = as_records(batch.window.runs.take(batch.asked))
+            runs = as_records(batch.window.runs.iloc[as_indexer(batch.asked)])
             for target, result in batch.results.items():
                 models += [result.record] if result.record else []
                 for run, row in zip(runs, as_records(result.estimates), strict=True):

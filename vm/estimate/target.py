@@ -25,6 +25,7 @@ from vm.history.limits import chance_outside
 from vm.history.recipes import revised_steps
 from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.model import FEWEST_MEASUREMENTS, Posterior
+from vm.store.lookup import as_indexer
 
 _FOR_DRIVERS = 300  # runs, over which a new model's drivers are ranked
 
@@ -195,7 +196,7 @@ def _estimates(
     calibration = calibrate(residuals, first, regime[measured])
     asked = replace(blend.asked, estimate=served[len(measured) :], std=np.hypot(blend.asked.std, hidden_std))
     columns = interval_columns(
-        config, task.target, calibration, asked, regime[task.asked], runs.take(task.asked)
+        config, task.target, calibration, asked, regime[task.asked], runs.iloc[as_indexer(task.asked)]
     )
     effects = fitted.by_sensor(asked.effects) | blend.effects
     columns |= {"drivers": _drivers(effects), "model": fitted.name}

@@ -92,11 +92,12 @@ def input_traits(window: Window, is_measured: Mask, relied_on: Collection[str]) 
         yield _text_trait(Feature.parse(str(column)).sensor, texts.fillna(""), is_measured)
     names, X = window.basics
     levels, durations = _layout(names)
+    is_absent = np.isnan(X)
     if durations:
-        yield _steps_trait(list(durations), ~np.isnan(X[:, list(durations.values())]), is_measured)
+        yield _steps_trait(list(durations), ~is_absent[:, list(durations.values())], is_measured)
     for sensor in (sensor for sensor in levels if sensor in relied_on):
-        is_missing = np.isnan(X[:, levels[sensor]]).all(axis=1)
-        yield _marking(is_missing, f"wafers without {sensor}")._replace(is_patchy=True)
+        if (is_missing := is_absent[:, levels[sensor]].all(axis=1)).any():
+            yield _marking(is_missing, f"wafers without {sensor}")._replace(is_patchy=True)
     yield from _range_traits(window, is_measured, relied_on)
 
 

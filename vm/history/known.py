@@ -15,7 +15,7 @@ from vm.schemas.results import DECISIONS
 from vm.schemas.shapes import SHAPES
 from vm.schemas.table import ticks_of
 from vm.store import Store
-from vm.store.lookup import is_in, places_in
+from vm.store.lookup import places_in
 
 # The columns of the runs table that estimating uses. The others are ingest's bookkeeping.
 _OF_A_RUN = [
@@ -79,26 +79,34 @@ class History:
         self.versions = _in_process_order(store.read(RUNS, columns=list(RUNS.columns))[_OF_A_RUN])
         self.maintenance = store.read(MAINTENANCE) if config.maintenance else MAINTENANCE.empty()
         self.measurements = read_measurements(store)
+        # A number for the run of each version, and for that of each measurement, or -1 if it is gone.
+        self._runs_of_versions = places_in(self.versions["run_id"], self.versions["run_id"])
+        self._runs_of_measurements = places_in(self.measurements["run_id"], self.versions["run_id"])
         self._unstored: dict[str, pd.DataFrame] = {}  # by run id: its row, with the features
 
     def with_runs(self, runs: pd.DataFrame) -> Self:
-        """Return a history that also has these runs, which the store lacks, in one version each."""
+        """Return a history that also has these runs in one version each. The store has nothing of them."""
         history = copy.copy(self)
         first = self.versions["started_at"].searchsorted(runs["started_at"].min())
         versions = pd.concat([self.versions, runs[_OF_A_RUN]], ignore_index=True)
+        numbers = np.append(self._runs_of_versions, np.arange(len(self.versions), len(versions)))
         if first < len(self.versions) or len(runs) > 1:
-            order = _in_process_order(versions[first:], ignore_index=False).index
-            versions = versions.take(np.append(np.arange(first), order)).reset_index(drop=True)
+            order = np.append(np.arange(first), _in_process_order(versions[first:], ignore_index=False).index)
+            versions = versions.take(order).reset_index(drop=True)
+            numbers = numbers[order]
         history.versions = versions
+        history._runs_of_versions = numbers
         history._unstored = self._unstored | dict.fromkeys(runs["run_id"].tolist(), runs)
         return history
 
     def at(self, cutoff: pd.Timestamp, *, has_all_files: bool = False) -> Known:
         """Return what was known. With `has_all_files`, as in a live run, every stored measurement counts."""
-        numbers = pd.factorize(self.versions["run_id"].array)[0]
+        numbers = self._runs_of_versions
         ready = np.flatnonzero(self.versions["ready_at"].array <= cutoff)
-        runs = self.versions.take(ready[~pd.Index(numbers[ready]).duplicated(keep="last")])
-        is_known = is_in(self.measurements["run_id"], runs["run_id"])
+        newest = np.full(len(numbers) + 1, -1)  # each run's version; the last place stands for no run
+        np.maximum.at(newest, numbers[ready], ready)
+        runs = self.versions.take(ready[newest[numbers[ready]] == ready])
+        is_known = newest[self._runs_of_measurements] >= 0
         if not has_all_files:
             numbers = numbers[self.versions["started_at"].array <= cutoff]
             is_known = is_known & (self.measurements["available_at"].array <= cutoff)
@@ -154,9 +162,10 @@ def read_measurements(store: Store) -> pd.DataFrame:
 
 def standing(measurements: pd.DataFrame) -> pd.DataFrame:
     """Return, for each run and name, the latest result that the user has not excluded."""
-    if (is_excluded := measurements["decision"] == "exclude").any():
+    if (is_excluded := measurements["decision"].array == "exclude").any():
         measurements = measurements[~is_excluded]
-    return measurements.drop_duplicates(["run_id", "target"], keep="last")
+    run, name = (measurements[column].array.factorize()[0] for column in ("run_id", "target"))
+    return measurements[~pd.Index(run * len(measurements) + name).duplicated(keep="last")]
 
 
 def _ids_and_ends(runs: pd.DataFrame) -> list[tuple[str, int]]:

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vm.learn.arrays import Mask
+from vm.learn.wafers import members
 from vm.schemas.table import ticks_of
 from vm.store.lookup import factorized
 
@@ -47,21 +48,23 @@ def rows_by_tool(runs: pd.DataFrame) -> dict[str, NDArray[np.intp]]:
     return {tool: np.flatnonzero(codes == code) for code, tool in enumerate(tools)}
 
 
-def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame) -> Mask:
-    """Mark the runs that are much further from a measurement than their tool's habit would have it.
+def is_overdue(runs: pd.DataFrame, measurements: pd.DataFrame, asked: NDArray[np.intp]) -> Mask:
+    """Tell whether each `asked` run is much further from a measurement than its tool's habit would have it.
 
     `measurements` has each one's `row` and `available_at`. The time until a result arrives is no lapse.
     """
-    overdue = np.zeros(len(runs), dtype=bool)
+    overdue = np.zeros(len(asked), dtype=bool)
+    tool = _codes(runs["tool"])
     started = ticks_of(runs["started_at"])
     measured = measurements["row"].to_numpy()
     arrived = started.searchsorted(ticks_of(measurements["available_at"]), "right") - 1
-    for rows in rows_by_tool(runs).values():
-        if (is_here := np.isin(measured, rows)).any():
+    for code, own in members(tool[asked]).items():
+        if (is_here := tool[measured] == code).any():
+            rows = np.flatnonzero(tool == code)
             places = np.searchsorted(rows, measured[is_here])
             arrivals = np.maximum(np.searchsorted(rows, arrived[is_here], "right") - 1, places)
             limit = max(_longest_usual_wait(places), _longest_usual_wait(arrivals), _SHORTEST_LAPSE)
-            overdue[rows] = _distances(np.union1d(places, arrivals), len(rows)) > limit
+            overdue[own] = _distances(rows.searchsorted(asked[own]), np.append(places, arrivals)) > limit
     return overdue
 
 
@@ -71,14 +74,13 @@ def _codes(labels: pd.Series) -> NDArray[np.intp]:
 
 def _longest_usual_wait(places: NDArray[np.intp]) -> float:
     """Return the longest usual wait, in runs. It goes by the second longest, so one lapse is no habit."""
-    waits = np.sort(np.diff(np.unique(places), prepend=-1))
+    waits = np.sort(np.diff(np.flatnonzero(np.bincount(places)), prepend=-1))
     occasions = np.count_nonzero(waits > waits.mean() / 4)  # the wafers of one lot are one occasion
     return float(max(_LONG_WAITS * waits[-2:][0], _MEAN_WAITS * waits.sum() / occasions))
 
 
-def _distances(places: NDArray[np.intp], count: int) -> NDArray[np.float64]:
-    """Return the distance from each of `count` positions to the nearest of the ascending `places`."""
-    here = np.arange(count)
-    bounded = np.concatenate([[-np.inf], places, [np.inf]])
+def _distances(here: NDArray[np.intp], places: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return the distance from each position `here` to the nearest of the `places`."""
+    bounded = np.concatenate([[-np.inf], np.sort(places), [np.inf]])
     after = np.searchsorted(bounded, here)
     return np.asarray(np.minimum(bounded[after] - here, here - bounded[after - 1]))

@@ -23,7 +23,7 @@ from vm.history.routes import usual_routes
 from vm.history.sampling import rows_by_tool
 from vm.schemas.names import SEPARATOR, Feature
 from vm.schemas.shapes import GAIN, unpack
-from vm.store.lookup import factorized, is_in, places_in
+from vm.store.lookup import as_indexer, factorized, is_in, places_in
 
 _MOST_MEASURED = 2500  # the graph solve grows with the cube of this
 _MOST_CATEGORIES = 20  # values of a text column, for each to become a column of X
@@ -204,7 +204,7 @@ def load_window(history: History, known: Known, span: slice, earlier: Window | N
     shapes: list[_Block] = []
     texts = [earlier.categories.take(places[copied]).set_axis(copied)] if len(copied) else []
     if len(unread):
-        unread_runs = runs.take(unread)
+        unread_runs = runs.iloc[as_indexer(unread)]
         features = history.features(unread_runs)
         texts.append(features.categories.set_axis(unread))
         sensors = history.config.sensors
@@ -322,7 +322,7 @@ def _measurements_of(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFram
     rows = places_in(known.measurements["run_id"], runs["run_id"])
     found = np.flatnonzero((rows >= 0) & (known.measurements["role"].array == role))
     found = found[np.argsort(rows[found], kind="stable")]
-    return known.measurements.take(found).assign(row=rows[found])
+    return known.measurements.iloc[as_indexer(found)].assign(row=rows[found])
 
 
 def _by_position(block: _Block, route: str) -> _Block:

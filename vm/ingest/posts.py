@@ -6,6 +6,7 @@ So the samples of a post and of a file are never mixed. The fuller of the two st
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
+import pyarrow as pa
 
 from vm.config.sources import InputConfig, Source
 from vm.ingest.faults import Entry
@@ -18,8 +19,9 @@ from vm.store import Store
 from vm.store.inbox import Post, stage_posts
 
 
-def as_file(post: Post) -> File:
-    return File(post.name, post.open, size=1, mtime_ns=post.posted_at.value)
+def as_file(post: Post, rows: pa.Table | None = None) -> File:
+    """Return a post as ingest reads it. Its `rows`, if they are given, are not read from its file."""
+    return File(post.name, post.open, size=1, mtime_ns=post.posted_at.value, rows=rows)
 
 
 def for_posts(config: InputConfig) -> InputConfig:

@@ -80,7 +80,7 @@ class Estimator:
 
     def _tasks(self, known: Known, window: Window, asked: np.ndarray, budget: int) -> Iterator[Task]:
         since, until = window.runs["started_at"].array[[0, -1]]
-        columns = ["target", *FORECAST_COLUMNS]
+        columns = ["target", "started_at", *FORECAST_COLUMNS]
         first = self._store.read(
             FIRST_ESTIMATES, series=self._series, since=since, until=until, columns=columns
         )

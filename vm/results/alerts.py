@@ -87,7 +87,7 @@ def measurements_stopped(window: Window, targets: list[str]) -> list[Alert]:
         measurements = window.measurements[window.measurements["target"] == target]
         if measurements.empty:
             alerts.append(alert(target, f"{len(runs):,} runs"))
-        for tool in newest.loc[is_overdue(runs, measurements)[newest.index], "tool"]:
+        for tool in newest.loc[is_overdue(runs, measurements, newest.index.to_numpy()), "tool"]:
             started = runs.loc[runs["tool"] == tool, "started_at"]
             lapse = started[started.index > started.index.intersection(measurements["row"]).max()]
             alerts.append(

@@ -25,10 +25,18 @@ def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np
 
 def factorized(texts: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     """Return each text's place among the distinct ones, and those in sorted order. None may be missing."""
-    codes, distinct = texts.array.factorize()
-    names = distinct.to_numpy()
+    cells = _as_arrow(texts)
+    encoded = (cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells).dictionary_encode()
+    names = encoded.dictionary.to_numpy(zero_copy_only=False)
     order = names.argsort()
-    return order.argsort()[codes], names[order].tolist()
+    return order.argsort().take(encoded.indices.to_numpy()), names[order].tolist()
+
+
+def as_indexer(places: NDArray[np.intp]) -> NDArray[np.intp] | slice:
+    """Return consecutive places as a slice, which picks them from a table without copying anything."""
+    if len(places) and (np.diff(places) == 1).all():
+        return slice(places[0], places[-1] + 1)
+    return places
 
 
 def _as_arrow(texts: Iterable[str]) -> pa.Array:

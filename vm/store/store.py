@@ -85,7 +85,7 @@ class Store:
             frames[-1] = frames[-1][frames[-1][table.week_of] <= until]
         frames = [frame for frame in frames if len(frame)] or [table.empty()]
         rows = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0].reset_index(drop=True)
-        return rows[list(columns)] if columns else rows
+        return rows[list(columns)] if columns and list(columns) != rows.columns.tolist() else rows
 
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week. A commit validates them."""

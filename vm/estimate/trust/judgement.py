@@ -47,7 +47,7 @@ def judge(
 
     The model has raised the `flags`, and has this `reliance` on the sensors. Without one, all of them matter.
     """
-    usable = screened["row"].to_numpy()[(screened["reason"] == "").to_numpy()]
+    usable = screened["row"].to_numpy()[screened["reason"].array == ""]
     is_measured = np.bincount(usable, minlength=len(window.runs)) > 0
     levels = SensorLevels.of(window)
     relied = np.array([1.0 if reliance is None else reliance.get(name, 0.0) for name in levels.sensors])
@@ -67,7 +67,7 @@ def judge(
     return {
         "trust": np.select([np.isnan(estimate), is_low], ["none", "low"], "ok"),
         "reason": ["; ".join(texts) for texts in reasons],
-        "was_measured": np.isin(asked, screened["row"]),
+        "was_measured": np.isin(asked, screened["row"].to_numpy()),
     }
 
 
@@ -154,7 +154,7 @@ def _faults(
 
 def _stale_flags(window: Window, screened: pd.DataFrame, asked: Ints) -> Iterator[TrustFlag]:
     """Flag the runs whose tool has gone without a usable measurement for too long."""
-    yield TrustFlag(is_overdue(window.runs, screened)[asked], "too long since a measurement on this tool")
+    yield TrustFlag(is_overdue(window.runs, screened, asked), "too long since a measurement on this tool")
     if (is_set_aside := screened["reason"].str.startswith(GAUGE_CHANGE).to_numpy(float)).any():
         is_held = pd.Series(np.nan, index=window.runs.index)
         is_held[screened["row"].to_numpy()] = is_set_aside

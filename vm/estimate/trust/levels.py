@@ -14,6 +14,7 @@ from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, Mask
 from vm.learn.wafers import members
 from vm.schemas.names import Feature, matches
+from vm.store.lookup import as_indexer
 
 _JITTER = 1e-9  # relative differences below this are rounding
 _MOST_CACHED = 64  # results of a function; a service has a few for each of its steps
@@ -32,7 +33,7 @@ class SensorLevels:
     @classmethod
     def of(cls, window: Window) -> Self:
         columns, sensors = _levels_among(window.basics.columns, window.controls)
-        return cls(window.basics.X.take(columns, axis=1), sensors, window.regime)
+        return cls(window.basics.X[:, as_indexer(columns)], sensors, window.regime)
 
     def __getitem__(self, rows: Ints) -> Self:
         return type(self)(self.values[rows], self.sensors, self.regime[rows])

@@ -1,7 +1,7 @@
 """An input file, wherever it is kept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,6 +23,7 @@ class File:
     mtime_ns: int
     version: str = ""
     is_recent: bool = False  # so that its writer may still be at work
+    rows: pa.Table | None = field(default=None, compare=False)  # its contents, if they are at hand
 
     def is_as_stamped(self, size: int, mtime_ns: int, version: str) -> bool:
         """A version tells the contents, so an object that was uploaded again is not fetched again."""

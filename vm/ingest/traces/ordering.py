@@ -16,6 +16,7 @@ from vm.ingest.traces.statistics import Integers
 from vm.schemas.names import SEPARATOR
 
 MAX_PAUSES = 16
+_BLANK = 2**32 - 1  # the code of a missing label
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
     order = np.lexsort((ticks, keys))
     gaps = np.diff(ticks[order], prepend=0)
     gaps[differs(keys[order])] = np.iinfo(np.int64).max
-    labelling = np.any([differs(codes(samples[name])) for name in LABELS], axis=0).cumsum()
+    labels = samples.select(pl.col(LABELS).to_physical().fill_null(_BLANK))
+    labelling = np.any([differs(column.to_numpy()) for column in labels], axis=0).cumsum()
     pass_gap = ticks_in(config.pass_gap)
     quiet = ticks_in(min(config.quiet, config.pass_gap))
 
@@ -112,7 +114,7 @@ def distinct(labels: pl.Series, rows: Integers, group: Integers, *, is_sorted: b
 
 def codes(labels: pl.Series) -> NDArray[np.uint32]:
     numbers = labels.to_physical()
-    return (numbers.fill_null(2**32 - 1) if numbers.has_nulls() else numbers).to_numpy()
+    return (numbers.fill_null(_BLANK) if numbers.has_nulls() else numbers).to_numpy()
 
 
 def differs(values: NDArray[np.generic]) -> NDArray[np.bool_]:

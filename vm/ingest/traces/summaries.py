@@ -24,6 +24,7 @@ from vm.schemas.table import TIME
 
 _TEXT = pd.api.types.pandas_dtype("str")
 _TIME = pd.api.types.pandas_dtype(TIME)
+_CACHED = 100_000  # readings
 TOO_LONG = "it has more samples than capacity.samples_per_run allows; check sensors.key"
 
 
@@ -172,9 +173,13 @@ def _gains(sensors: list[Floats], stretches: Stretches) -> Floats:
     """Return sensors x versions of what each running total gained."""
     rows = stretches.rows()
     lengths = np.add.reduceat(stretches.size, np.flatnonzero(differs(stretches.version)))
-    return np.array([shapes.gains(values.take(rows), lengths) for values in sensors]).reshape(
-        -1, len(lengths)
-    )
+    gained = np.empty((len(sensors), len(lengths)))
+    count = max(_CACHED // len(rows), 1)
+    for first in range(0, len(sensors), count):  # several short traces cost no more than one
+        traces = [values.take(rows) for values in sensors[first : first + count]]
+        found = shapes.gains(np.concatenate(traces), np.tile(lengths, len(traces)))
+        gained[first : first + count] = found.reshape(len(traces), -1)
+    return gained
 
 
 def _packed(

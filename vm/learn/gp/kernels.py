@@ -46,7 +46,8 @@ class Pairs:
         """
         a, b = self.a.labels, self.b.labels
         _, first, place = np.unique(a["regime"], return_index=True, return_inverse=True)
-        return first, place, 1 + sum(a[key][first, None] == b[key] for key in ("tool", "context", "regime"))
+        shared = sum(a[key][first, None] == b[key] for key in ("tool", "context", "regime"))
+        return first, place, np.asarray(1 + shared)
 
 
 @dataclass(frozen=True)
