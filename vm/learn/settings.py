@@ -71,7 +71,7 @@ class Settings(Saved):
     drift_allowance: float = 2.0  # times its learned variance is added on wide data, and less on narrow
 
     # Jumps that no sensor shows.
-    jump_odds: float = 0.02  # of one between two measurements
+    jump_odds: float = 0.002  # of one between two measurements; more would follow heavy-tailed noise
     outlier_odds: float = 0.01  # that a measurement since the fit is that far off by itself
     jump_variances: tuple[float, ...] = (0.5, 2.0, 8.0)  # each as likely as the others
 

@@ -74,19 +74,17 @@ class Evidence:
 
         A few hard wafers, such as a new part's first, may carry most of the error and be missed by the
         sample. The model's variance tells of them, so it is the auxiliary variable of a ratio estimator.
-        Wafers are weighed by their standard deviation, lest one hard lot decide the ratio alone. A mean of
-        squares is skewed, and mostly falls short: its relative variance is added, as in the posterior mean of
-        a variance.
+        A mean of squares is skewed, and mostly falls short: half its relative variance is added, which
+        makes it as likely to be too high as too low.
         """
-        spread = self.rows["spread"].to_numpy()
-        if not (self.unmeasured_variance > 0 and self.rmse > 0 and (spread > 0).all()):
+        variance = self.rows["spread"].to_numpy() ** 2
+        if not (self.unmeasured_variance > 0 and self.rmse > 0 and (variance > 0).all()):
             return 1.0
-        weights = spread / spread.mean()
-        count = self.count / np.mean(weights**2)  # Kish's effective sample size
-        squares = weights * ((self.rows["measured"] - self.rows["estimate"]).to_numpy() / spread) ** 2
-        ratio = (count * squares.mean() + _PRIOR_COUNT) / (count + _PRIOR_COUNT)
-        doubt = _variance_of_mean(squares / squares.mean() - weights)
-        return float(np.sqrt(ratio * (1 + doubt) * self.unmeasured_variance) / self.rmse)
+        count = variance.sum() ** 2 / (variance**2).sum()  # Kish's effective sample size
+        ratio = (count * self.gain.estimate_mse / variance.mean() + _PRIOR_COUNT) / (count + _PRIOR_COUNT)
+        squares = (self.rows["measured"] - self.rows["estimate"]).to_numpy() ** 2
+        doubt = _variance_of_mean(squares / squares.mean() - variance / variance.mean())
+        return float(np.sqrt(ratio * (1 + doubt / 2) * self.unmeasured_variance) / self.rmse)
 
     @property
     def expected_rmse(self) -> float:

@@ -55,7 +55,7 @@ def judge(
         *flags,
         *_sensor_flags(levels, relied, window.runs["samples"].to_numpy(), is_measured, asked),
         *_stale_flags(window, screened, asked),
-        *_change_flags(window.runs, changes, is_measured, asked),
+        *_change_flags(window.runs, changes, is_measured, asked, reliance or {}),
     ]
     reasons = [list[str]() for _ in asked]
     is_low = np.zeros(len(asked), dtype=bool)
@@ -163,7 +163,11 @@ def _stale_flags(window: Window, screened: pd.DataFrame, asked: Ints) -> Iterato
 
 
 def _change_flags(
-    runs: pd.DataFrame, changes: Sequence[Change], is_measured: Mask, asked: Ints
+    runs: pd.DataFrame,
+    changes: Sequence[Change],
+    is_measured: Mask,
+    asked: Ints,
+    reliance: Mapping[str, float],
 ) -> Iterator[TrustFlag]:
     """Flag the runs that follow a break in their tool's behaviour, until it has been measured enough."""
     era = eras(runs, changes)
@@ -177,7 +181,9 @@ def _change_flags(
             # Once two new parts have been measured, the held-out errors include what a new one does.
             if kind != "counter-reset" or measured_after[kind, subject] < _MIN_MEASURED_EXAMPLES:
                 is_early = (era[asked] == number) & (since < _TO_RECOVER[kind])
-                yield TrustFlag(is_early, f"too few measurements since {change_in_words(kind, subject)}")
+                reason = f"too few measurements since {change_in_words(kind, subject)}"
+                is_harmless = kind == "counter-reset" and _FAULT_REACH * reliance.get(subject, 0.0) < 1
+                yield TrustFlag(is_early, reason, is_harmless)
 
 
 def _naming(

@@ -140,7 +140,7 @@ class ProcessPosteriors:
         return np.asarray(total / np.sqrt(np.outer(total.diagonal(), total.diagonal())))
 
     def prior_covariance(self, a: Inputs, b: Inputs) -> Floats:
-        """Return the processes' mean covariance before any measurement, on their latent scale."""
+        """Return the processes' mean prior covariance, likely jumps included, on their latent scale."""
         right = [process.points(b) for process in self._processes]
         total = np.zeros((len(a), len(b)))
         for rows in self._chunks(len(a)):
