@@ -87,8 +87,8 @@ class History:
     def with_runs(self, runs: pd.DataFrame) -> Self:
         """Return a history that also has these runs in one version each. The store has nothing of them."""
         history = copy.copy(self)
-        first = self.versions["started_at"].searchsorted(runs["started_at"].min())
-        versions = pd.concat([self.versions, runs[_OF_A_RUN]], ignore_index=True)
+        first = ticks_of(self.versions["started_at"]).searchsorted(ticks_of(runs["started_at"]).min())
+        versions = pd.concat([self.versions, runs.reindex(columns=self.versions.columns)], ignore_index=True)
         numbers = np.append(self._runs_of_versions, np.arange(len(self.versions), len(versions)))
         if first < len(self.versions) or len(runs) > 1:
             order = np.append(np.arange(first), _in_process_order(versions[first:], ignore_index=False).index)
@@ -148,7 +148,7 @@ def places_of_versions(runs: pd.DataFrame, among: pd.DataFrame) -> np.ndarray:
     """
     places = places_in(runs["run_id"], among["run_id"])
     for name in ("ended_at", "ingested_at") if len(among) else ():
-        places = np.where(runs[name].array == among[name].array[places], places, -1)
+        places = np.where(ticks_of(runs[name]) == ticks_of(among[name])[places], places, -1)
     return places
 
 

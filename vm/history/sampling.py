@@ -22,7 +22,7 @@ _SHORTEST_LAPSE = 50  # runs
 def is_first_of_lot(runs: pd.DataFrame) -> Mask:
     """Mark each lot's first run on a tool, which finds the tool cold or set up for another lot."""
     started = ticks_of(runs["started_at"])
-    lots = _codes(runs["lot"])
+    lots, names = factorized(runs["lot"])
     follows_pause, begins_lot = np.zeros((2, len(runs)), dtype=bool)
     for rows in rows_by_tool(runs).values():
         begins_lot[rows] = ~pd.Index(lots[rows]).duplicated()
@@ -30,7 +30,7 @@ def is_first_of_lot(runs: pd.DataFrame) -> Mask:
             is_pause = gaps > _PAUSE * np.median(gaps[gaps > 0])
             # A tool's oldest run counts only where there are pauses, since any history begins somewhere.
             follows_pause[rows] = np.append(is_pause.any(), is_pause)
-    return np.asarray(np.where(runs["lot"].array == "", follows_pause, begins_lot))
+    return np.asarray(np.where(np.array([not name for name in names])[lots], follows_pause, begins_lot))
 
 
 def with_lot_mates(runs: pd.DataFrame, is_measured: Mask, of_lots: NDArray[np.intp]) -> Mask:

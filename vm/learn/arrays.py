@@ -1,6 +1,5 @@
 """Array types, and tables of row-aligned arrays."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,25 +20,25 @@ class Rows:
         return len(getattr(self, self._names[0]))
 
     def __getitem__(self, rows: Ints | Mask | slice) -> Self:
-        return self._map(lambda array: array[rows])
+        fields = (getattr(self, name) for name in self._names)
+        return type(self)(*[_rows_of(field, rows) for field in fields])
 
     def __add__(self, other: Self) -> Self:
-        return self._map(lambda *arrays: np.concatenate(arrays), other)
+        return type(self)(*[_joined(getattr(self, name), getattr(other, name)) for name in self._names])
 
     @property
     def _names(self) -> tuple[str, ...]:
         return self.__match_args__  # the fields' names, which `dataclasses.fields` would look up each time
 
-    def _map(self, function: Callable[..., Any], *others: Self) -> Self:
-        def apply(first: Any, *rest: Any) -> Any:
-            if isinstance(first, Rows):
-                return first._map(function, *rest)
-            if isinstance(first, dict):
-                return {key: function(first[key], *(other[key] for other in rest)) for key in first}
-            return function(first, *rest)
 
-        tables = (self, *others)
-        return type(self)(*(apply(*(getattr(t, name) for t in tables)) for name in self._names))
+def _rows_of(field: Any, rows: Ints | Mask | slice) -> Any:
+    return {key: array[rows] for key, array in field.items()} if isinstance(field, dict) else field[rows]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, dict):
+        return {key: np.concatenate([array, second[key]]) for key, array in first.items()}
+    return first + second if isinstance(first, Rows) else np.concatenate([first, second])
 
 
 def evenly(count: int, most: int) -> Ints:

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
-from vm.learn.features.chain import Chain
 from vm.learn.features.mapping import FeatureMap
 from vm.learn.gp.kernels import Pairs, diagonals
 from vm.learn.gp.levels import Levels
@@ -148,7 +147,7 @@ def _around(mapping: FeatureMap, scaled: ScaledWafers, z: Singles) -> Singles:
     """Return the mean of each wafer's neighbours, without those that are far out."""
     if not mapping.has_order or not z.size:
         return np.zeros_like(z)
-    chain = Chain(scaled.wafers.time, scaled.wafers.regime)
+    chain = scaled.wafers.regime_chain
     return chain.neighbours_mean(np.where(np.abs(z) < mapping.settings.far, z, np.nan))
 
 

@@ -7,7 +7,6 @@ its error flatters the model. This is nearest-neighbour distance matching, along
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask
-from vm.learn.features.chain import Chain
 from vm.learn.wafers import Wafers
 
 __all__ = ["find_folds", "find_groups"]
@@ -23,7 +22,7 @@ def find_groups(wafers: Wafers, is_measured: Mask) -> Ints:
 
     Random or evenly spaced measurements each stand alone.
     """
-    chain = Chain(wafers.time, wafers.regime)
+    chain = wafers.regime_chain
     # Counted in runs, with the regimes further apart than any two runs of one.
     position = np.arange(len(wafers)) + len(wafers) * np.cumsum(np.isinf(chain.gaps), dtype=float)
     measured = position[is_measured[chain.order]]

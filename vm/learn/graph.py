@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Singles
-from vm.learn.cotraining.teaching import WINDOW, Teacher, tool_chain
+from vm.learn.cotraining.teaching import WINDOW, Teacher
 from vm.learn.excursions import Excursions
 from vm.learn.features.mapping import FeatureMap
 from vm.learn.inputs import Inputs, ScaledWafers
@@ -46,7 +46,7 @@ class Graph:
             nearby = graph.scaled(near)
             reset_at[near] = self.mapping.last_resets(nearby)
             if self.teacher:
-                chain = tool_chain(nearby)
+                chain = nearby.wafers.tool_chain
                 is_new = near[:, None] >= len(self.wafers)
                 is_affected, is_needed = (chain.nearby_means(is_new, n * WINDOW)[:, 0] > 0 for n in (2, 4))
                 steps[near[is_affected]] = self.teacher.steps(nearby[is_needed])[is_affected[is_needed]]

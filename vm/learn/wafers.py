@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from pandas.util import hash_array
 
 from vm.learn.arrays import Floats, Ints, Mask, Rows
+from vm.learn.features.chain import Chain
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,16 @@ class Wafers(Rows):
         """A code for each wafer's regime: one tool running one context."""
         return combine(self.tool, self.context)
 
+    @cached_property
+    def tool_chain(self) -> Chain:
+        """The wafers in the order of each tool."""
+        return Chain(self.time, self.tool)
+
+    @cached_property
+    def regime_chain(self) -> Chain:
+        """The wafers in the order of each regime."""
+        return Chain(self.time, self.regime)
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -74,8 +86,10 @@ class Columns:
 
 def code(labels: ArrayLike) -> Ints:
     """Return a stable integer for each label."""
-    column = labels if isinstance(labels, pd.Series) else np.asarray(labels, dtype=object)
-    places, distinct = pd.factorize(column, use_na_sentinel=False)
+    if isinstance(labels, pd.Series):
+        places, distinct = labels.array.factorize(use_na_sentinel=False)
+    else:
+        places, distinct = pd.factorize(np.asarray(labels, dtype=object), use_na_sentinel=False)
     hashes = hash_array(np.asarray(distinct, dtype=object), categorize=False)
     return np.asarray(hashes.view(np.intp)[places])
 
@@ -88,5 +102,6 @@ def combine(first: Ints, second: Ints) -> Ints:
 def members(labels: Ints) -> dict[int, Ints]:
     """Return the rows of each label, in ascending order."""
     order = np.argsort(labels, kind="stable")
-    unique, starts = np.unique(labels[order], return_index=True)
-    return dict(zip(unique.tolist(), np.split(order, starts[1:]), strict=False))
+    ordered = labels[order]
+    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(labels)]
+    return {ordered[start].item(): order[start:end] for start, end in pairwise(bounds) if start < end}

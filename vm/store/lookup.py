@@ -18,8 +18,7 @@ def is_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.boo
 
 def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np.intp]:
     """Return each text's first place among the `choices`, or -1."""
-    listed = choices if hasattr(choices, "dtype") else list(choices)
-    places = pc.index_in(_as_arrow(texts), value_set=_as_arrow(listed))
+    places = pc.index_in(_as_arrow(texts), value_set=_as_arrow(choices))
     return np.asarray(pc.coalesce(places, _NOWHERE), dtype=np.intp)
 
 
@@ -40,5 +39,7 @@ def as_indexer(places: NDArray[np.intp]) -> NDArray[np.intp] | slice:
 
 
 def _as_arrow(texts: Iterable[str]) -> pa.Array:
+    if not hasattr(texts, "dtype"):
+        return pa.array(list(texts), pa.large_string(), from_pandas=True)
     cells = getattr(texts, "array", texts)
     return pa.array(cells if isinstance(cells, pd.arrays.ArrowStringArray) else pd.array(cells, dtype="str"))

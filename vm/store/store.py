@@ -80,9 +80,9 @@ class Store:
         frames = [frame for frame in frames if len(frame)]
         # Only the outermost weeks can hold rows beyond the bounds.
         if frames and since is not None:
-            frames[0] = frames[0][frames[0][table.week_of] >= since]
+            frames[0] = frames[0][frames[0][table.week_of].array >= since]
         if frames and until is not None:
-            frames[-1] = frames[-1][frames[-1][table.week_of] <= until]
+            frames[-1] = frames[-1][frames[-1][table.week_of].array <= until]
         frames = [frame for frame in frames if len(frame)] or [table.empty()]
         rows = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0].reset_index(drop=True)
         return rows[list(columns)] if columns and list(columns) != rows.columns.tolist() else rows

@@ -16,6 +16,7 @@ from vm.history.sampling import is_overdue
 from vm.history.window import Window
 from vm.learn.arrays import Floats, Ints, Mask, Singles
 from vm.schemas.results import GAUGE_CHANGE, change_in_words
+from vm.store.lookup import factorized
 
 _TO_RECOVER = {"maintenance": 1, "counter-reset": 1, "shift": 5}  # measurements
 _FEWEST_MEASURED = 8  # for their range to mean anything
@@ -155,7 +156,8 @@ def _faults(
 def _stale_flags(window: Window, screened: pd.DataFrame, asked: Ints) -> Iterator[TrustFlag]:
     """Flag the runs whose tool has gone without a usable measurement for too long."""
     yield TrustFlag(is_overdue(window.runs, screened, asked), "too long since a measurement on this tool")
-    if (is_set_aside := screened["reason"].str.startswith(GAUGE_CHANGE).to_numpy(float)).any():
+    codes, reasons = factorized(screened["reason"])
+    if (is_set_aside := np.array([text.startswith(GAUGE_CHANGE) for text in reasons], float)[codes]).any():
         is_held = pd.Series(np.nan, index=window.runs.index)
         is_held[screened["row"].to_numpy()] = is_set_aside
         follows_held = is_held.groupby(window.runs["tool"]).ffill().to_numpy() == 1

@@ -49,12 +49,10 @@ def _as_text(column: pl.Series, blanks: Sequence[str]) -> pl.Expr:
         whole = cells.cast(pl.Int64, strict=False)
         return pl.when(whole == cells).then(whole.cast(pl.String)).otherwise(cells.cast(pl.String))
     text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
-    whole = text.str.replace(r"^(0|-?[1-9]\d*)[.,]0+$", "$1")
-    # As text, `1,000` and `1.000` may each be a thousand.
-    text = (
-        whole
-        if column.dtype.is_decimal()
-        else pl.when(text.str.contains(EITHER_MARK)).then(text).otherwise(whole)
+    whole_number = r"^(0|-?[1-9]\d*)[.,]0+$"
+    # As text, `1,000` and `1.000` may each be a thousand, so they stay as they are.
+    text = text.str.replace(
+        whole_number if column.dtype.is_decimal() else f"({EITHER_MARK})|{whole_number}", "$1$2"
     )
     text = text.str.replace_all(f"[{SEPARATOR}\xa0]", " ")
     return pl.when(~text.str.to_lowercase().is_in(["", *blanks])).then(text)

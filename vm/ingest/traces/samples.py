@@ -205,13 +205,14 @@ class SensorFile:
         ids, text = cells.identifiers(batch, labels, cells.missing_words(config), config.numeric_ids)
         is_first = ids.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
         is_first[0] = True
+        ids = ids.filter(is_first).select(text.values())  # at once, since polars would repeat it for each use
+        text = dict(zip(text, map(pl.col, ids.columns), strict=True))
 
         def optional(name: str | None) -> pl.Expr:
             return text[name] if name else pl.lit(None, pl.String)
 
         context = cells.joined([text[name].fill_null("") for name in config.context])
         aliases = cells.joined([f"{name}=" + text[name].fill_null("") for name in self.format.aliases])
-        ids = ids.filter(is_first)
         heads = ids.select(
             key=cells.joined([text[name] for name in config.key]),
             step=optional(config.step).fill_null("").str.replace_all("|", "/", literal=True),

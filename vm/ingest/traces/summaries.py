@@ -208,7 +208,7 @@ def _first_given(labels: pl.DataFrame, version: Integers) -> pl.DataFrame:
 
 def _as_texts(cells: pl.Series, *, blank: str | None = None) -> pd.api.extensions.ExtensionArray:
     texts = cells.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest())
-    return pd.array(texts if blank is None else texts.fill_null(blank), dtype=_TEXT)
+    return pd.arrays.ArrowStringArray(texts if blank is None else texts.fill_null(blank), dtype=_TEXT)
 
 
 def _as_times(ticks: Integers) -> pd.DatetimeIndex:

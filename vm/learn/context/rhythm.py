@@ -7,7 +7,6 @@ import numpy as np
 
 from vm.learn.arrays import Floats, Ints
 from vm.learn.context.family import Context, ContextFamily, Scope
-from vm.learn.features.chain import Chain
 from vm.learn.gp.kernels import Kernel, Matern, Same
 from vm.learn.inputs import Inputs, ScaledWafers
 from vm.learn.wafers import Wafers
@@ -42,6 +41,4 @@ class Rhythm(ContextFamily):
 
 
 def _rhythm(wafers: Wafers) -> Floats:
-    return np.hstack(
-        [Chain(wafers.time, strand).rhythm(wafers.lot) for strand in (wafers.regime, wafers.tool)]
-    )
+    return np.hstack([chain.rhythm(wafers.lot) for chain in (wafers.regime_chain, wafers.tool_chain)])

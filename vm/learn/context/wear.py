@@ -6,7 +6,6 @@ import numpy as np
 
 from vm.learn.arrays import Ints
 from vm.learn.context.family import Context, ContextFamily, Scope
-from vm.learn.features.chain import Chain
 from vm.learn.gp.kernels import Kernel, Matern, Same
 from vm.learn.inputs import Inputs, ScaledWafers
 from vm.learn.wafers import combine
@@ -20,7 +19,7 @@ class Wear(ContextFamily):
     def describe(self, scaled: ScaledWafers, rows: Ints, scope: Scope, context: Context) -> None:
         wear = scaled.wear.astype(np.float32)
         if scope.has_order:
-            wear = Chain(scaled.wafers.time, scaled.wafers.tool).filled(wear)
+            wear = scaled.wafers.tool_chain.filled(wear)
         for number, reset_at in enumerate(np.nan_to_num(scaled.reset_at[rows]).T):
             life = combine(reset_at.copy().view(np.intp), context.labels["tool"])
             context.coordinates[f"wear {number}"] = np.nan_to_num(wear[rows, number, None]).astype(float)

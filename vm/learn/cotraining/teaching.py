@@ -105,7 +105,7 @@ class Teacher(Saved):
         z = scaled.z
         if len(z) < _FEWEST:
             return None
-        chain = tool_chain(scaled)
+        chain = scaled.wafers.tool_chain
         earlier = chain.earlier(np.arange(len(z)), np.array([settings.lag]))[:, 0]
         regression = Regression.fit(z - z[earlier], sensor)
         agreement = 1 - regression.unexplained
@@ -131,7 +131,7 @@ class Teacher(Saved):
     def steps(self, scaled: ScaledWafers) -> Singles:
         """Return each recalibration's size, at its first run. It depends on `2 * WINDOW` runs around."""
         settings = self.settings
-        chain = tool_chain(scaled)
+        chain = scaled.wafers.tool_chain
         residuals = _residuals(scaled.z, self.watched, self.slopes)
         sizes, precision = chain.differences(residuals, self.windows)
         scores = np.nan_to_num(np.abs(sizes) * precision / self.scales[0])
@@ -182,7 +182,7 @@ class Teacher(Saved):
         z[:, self.watched] -= offsets
         close = np.flatnonzero(self.agreement > settings.close_agreement)
         if len(close):
-            chain = tool_chain(scaled)
+            chain = scaled.wafers.tool_chain
             jumps = chain.steps(_residuals(z, self.watched[close], self.slopes[:, close]))
             errors = np.nan_to_num(np.abs(jumps) / self.scales[2, close])
             worst = chain.nearby_means(errors.clip(max=2 * settings.disagreement), WINDOW)
@@ -220,10 +220,6 @@ class Teacher(Saved):
                 else:
                     real.append((wafers.name[row], place))
         return np.array(real, np.intp).reshape(-1, 2)
-
-
-def tool_chain(scaled: ScaledWafers) -> Chain:
-    return Chain(scaled.wafers.time, scaled.wafers.tool)
 
 
 def _standing(residuals: Floats, steps: Singles, settings: Settings) -> Floats:

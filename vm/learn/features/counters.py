@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask
-from vm.learn.features.chain import Chain
 from vm.learn.features.scaling import quantiles
 from vm.learn.saved import Saved
 from vm.learn.wafers import Wafers
@@ -27,7 +26,7 @@ class Counters(Saved):
     @classmethod
     def fit(cls, wafers: Wafers, sensors: Ints) -> Self:
         """Find the counters: at most one for each of the `sensors`, and none that mirrors another."""
-        steps = Chain(wafers.time, wafers.regime).steps(wafers.X)
+        steps = wafers.regime_chain.steps(wafers.X)
         rises = (steps > 0).sum(axis=0)
         falls = (steps < 0).sum(axis=0)
         moves = np.maximum(rises + falls, 1)

@@ -10,7 +10,6 @@ from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
 from vm.learn.context.family import Context, Scope
 from vm.learn.cotraining.teaching import WINDOW, Regression
 from vm.learn.features.blocks import find_traces
-from vm.learn.features.chain import Chain
 from vm.learn.features.counters import Counters, is_reset
 from vm.learn.features.feedback import follows_measurements
 from vm.learn.features.scores import Scores
@@ -60,9 +59,9 @@ class FeatureMap(Saved):
         Also return what a process should expect of each of them, and the wafers as they are scaled.
         """
         # The shortest waits between measured runs come closest to those between all runs.
-        gap = Chain(wafers.time, wafers.tool).typical_gap(0.5 if has_graph else 0.1)
+        gap = wafers.tool_chain.typical_gap(0.5 if has_graph else 0.1)
         timed = replace(wafers, time=wafers.time / (gap or 1))
-        chain = Chain(timed.time, wafers.regime)
+        chain = timed.regime_chain
         sample = chain.order[evenly(len(wafers), _SAMPLE)]
 
         def scored(X: Floats) -> tuple[Scores, Singles]:
@@ -86,7 +85,7 @@ class FeatureMap(Saved):
         is_control = columns.is_control[signals.origins]
         if has_graph and gap:
             target = np.fmax.reduce(targets)  # each member's is standardised much alike
-            is_control |= follows_measurements(layers[:, 0], Chain(timed.time, wafers.tool), target)
+            is_control |= follows_measurements(layers[:, 0], timed.tool_chain, target)
         is_control = np.isin(sensor, sensor[is_control])
         selection, expectations = select(
             layers, targets, expectations, is_control, sample, chain, settings, has_graph=has_graph
@@ -213,7 +212,7 @@ class FeatureMap(Saved):
         if not self.has_order or not scaled.wear.size:
             return scaled.reset_at
         time = scaled.wafers.time
-        chain = Chain(time, scaled.wafers.tool)
+        chain = scaled.wafers.tool_chain
         return chain.latest(np.where(is_reset(chain.steps(scaled.wear)), time[:, None], scaled.reset_at))
 
     def neighbourhood(self, wafers: Wafers, rows: Ints) -> Ints:
@@ -234,7 +233,7 @@ class FeatureMap(Saved):
 
     def inputs(self, scaled: ScaledWafers, rows: Ints) -> Inputs:
         """Return the inputs of `rows`, whose neighbourhood `scaled` must hold."""
-        edges = Edges(Chain(scaled.wafers.time, scaled.wafers.regime), self.anchors)
+        edges = Edges(scaled.wafers.regime_chain, self.anchors)
         both = self.stand_ins.filled(scaled.scores, edges.chain if self.has_order else None)
         if len(delayed := self.selection.delayed):
             earlier = edges.chain.earlier(np.arange(len(both)), delayed[:, 0])
