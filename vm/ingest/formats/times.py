@@ -74,7 +74,7 @@ def as_instants(
         instants = clock.numbers(cells)
     else:
         instants = clock.text(_as_text(cells))
-    return representable(instants.to_physical()).cast(INSTANT)
+    return representable(instants.cast(pl.Int64)).cast(INSTANT)
 
 
 def unreadable(cell: object, column: str, dialect: Dialect) -> str:

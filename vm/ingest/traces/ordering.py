@@ -80,7 +80,7 @@ def cut(samples: pl.DataFrame, config: Sensors) -> tuple[Stretches, pl.Series]:
     members = _ranges(first, counts)
     version = np.repeat(np.arange(len(first)), counts)
     sizes = np.diff(start, append=len(order))
-    return Stretches(order, start[members], sizes[members], version), sources.gather(run[is_kept])
+    return Stretches(order, start[members], sizes[members], version), sources[run[is_kept]]
 
 
 def _without_repeats(samples: pl.DataFrame, order: Integers, gaps: Integers) -> tuple[Integers, Integers]:
@@ -103,8 +103,9 @@ def _without_repeats(samples: pl.DataFrame, order: Integers, gaps: Integers) -> 
 
 def distinct(labels: pl.Series, rows: Integers, group: Integers, *, is_sorted: bool = False) -> pl.Series:
     """Return each group's distinct labels, joined in order of first appearance or else sorted."""
-    changes = np.flatnonzero(differs(group) | differs(codes(labels.gather(rows))))
-    seen = pl.DataFrame({"group": group[changes], "label": labels.gather(rows[changes]).cast(pl.String)})
+    labels = labels[rows]
+    changes = np.flatnonzero(differs(group) | differs(codes(labels)))
+    seen = pl.DataFrame({"group": group[changes], "label": labels[changes].cast(pl.String)})
     if len(changes) == group[-1] + 1:
         return seen["label"].fill_null("")
     seen = seen.unique(maintain_order=True)

@@ -149,10 +149,10 @@ class SensorFile:
         if config.long:
             names = {self.found[config.long.value]: ""}
         rows = self._labelled(batch, sources, diagnostics).hstack([sources])
-        if not rows["is_kept"].all():
-            batch, rows = batch.filter(rows["is_kept"]), rows.filter("is_kept")
+        if not (is_kept := rows.drop_in_place("is_kept")).all():
+            batch, rows = batch.filter(is_kept), rows.filter(is_kept)
         if len(rows):
-            rows = self._timed(batch, rows.drop("is_kept"), diagnostics)
+            rows = self._timed(batch, rows, diagnostics)
             if rows["at"].has_nulls():
                 batch, rows = batch.filter(rows["at"].is_not_null()), rows.drop_nulls("at")
         if not len(rows):
@@ -177,7 +177,7 @@ class SensorFile:
                 validation.check_some_time_is_read(times, sources)
             validation.set_rows_aside(sources, times.fault, diagnostics)
             diagnostics.untimed_keys |= dict(rows.filter(times.at.is_null())["key", "source"].unique().rows())
-        return rows.hstack([times.at.to_physical().alias("at")])
+        return rows.hstack([times.at.cast(pl.Int64).alias("at")])
 
     def _values(
         self, batch: pl.DataFrame, rows: pl.DataFrame, columns: list[str], diagnostics: Diagnostics
@@ -227,7 +227,8 @@ class SensorFile:
         if config.only or config.skip:
             diagnostics.filtered_keys.update(heads["key"].filter(~heads["is_kept"]).drop_nulls())
         is_header = heads["key"] == SEPARATOR.join(self.found[name] for name in config.key)
-        heads = heads.with_columns(is_kept=heads["is_kept"] & ~is_header.fill_null(False))
+        if is_header.any():
+            heads = heads.with_columns(is_kept=heads["is_kept"] & ~is_header.fill_null(False))
         stretch = is_first.cum_sum() - 1
         rows = heads.cast({pl.String: pl.Categorical})[stretch]
         identity = heads["key"] + heads["name"] if config.long else heads["key"]  # blank if any part is

@@ -60,7 +60,7 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
         # Words among a run's numbers are failed readings, not a category.
         if TEXT + sensor in columns and not has_value[place].all():
             words = samples[stretches.rows(), [TEXT + sensor]]
-            first = _first_given(words, np.repeat(version, stretches.size)).to_series()
+            first = _first_given(words, np.repeat(version, stretches.size))[TEXT + sensor]
             if (category := first.set(pl.Series(has_value[place]), None)).count():
                 texts[Feature(sensor, "", "category").name] = category
 
@@ -120,9 +120,9 @@ def _features(
     wanted = statistics.TRACE if is_trace else statistics.SUMMARY
     labels = samples["step"]
     ticks = samples["at"].to_numpy()
-    at_heads = labels.gather(stretches.heads)
+    at_heads = labels[stretches.heads]
     _, places, step = np.unique(codes(at_heads), return_index=True, return_inverse=True)
-    names = at_heads.gather(places).to_list()
+    names = at_heads[places].to_list()
     if len(names) * len(sensors) * len(statistics.names_of(wanted)) > format.config.capacity.features:
         raise UnfitError(
             f"{len(names):,} recipe steps of {len(sensors):,} sensors make more features than "
@@ -201,9 +201,9 @@ def _packed(
 
 
 def _first_given(labels: pl.DataFrame, version: Integers) -> pl.DataFrame:
-    """Return each version's first labels that are not blank."""
+    """Return each version's first labels that are not blank, beside the `version`."""
     by_version = labels.group_by(pl.Series("version", version).set_sorted(), maintain_order=True)
-    return by_version.first(ignore_nulls=True).drop("version")
+    return by_version.first(ignore_nulls=True)
 
 
 def _as_texts(cells: pl.Series, *, blank: str | None = None) -> pd.api.extensions.ExtensionArray:

@@ -125,7 +125,7 @@ class Reader:
 
 
 def as_frame(table: pa.Table) -> pl.DataFrame:
-    return pl.DataFrame(table.combine_chunks())
+    return pl.DataFrame(table.combine_chunks().to_reader())  # as a stream, all columns cross at once
 
 
 def is_panic(error: BaseException) -> bool:
