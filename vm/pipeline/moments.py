@@ -20,7 +20,7 @@ def moment(when: datetime | str, config: Config) -> pd.Timestamp:
     if isinstance(when, str) and (when := when.strip()).upper().endswith("UTC"):
         zone = "UTC"
     if when == "now":
-        return pd.Timestamp.now("UTC").floor("us").as_unit("us")
+        return pd.Timestamp.now("UTC").as_unit("us")
     try:
         parsed = datetime.fromisoformat(re.sub(r"(?i)\s*UTC$", "", when)) if isinstance(when, str) else when
     except ValueError as error:

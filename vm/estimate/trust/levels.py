@@ -116,7 +116,7 @@ def cached_by_content(function: _Function) -> _Function:
 
 
 def _digest(*arrays: np.ndarray) -> bytes:
-    digest = hashlib.sha1(repr([(array.shape, array.dtype) for array in arrays]).encode())
+    digest = hashlib.sha1(repr([(array.shape, array.dtype.str) for array in arrays]).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).ravel().data)
     return digest.digest()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vm.ingest.faults import Diagnostics, UnfitError
 from vm.ingest.traces import shapes, statistics
 from vm.ingest.traces.holds import weigh_by_time
-from vm.ingest.traces.ordering import Stretches, codes, cut, differs, distinct
+from vm.ingest.traces.ordering import Stretches, codes, cut, differs, distinct, ticks_in
 from vm.ingest.traces.samples import NUMBER, TEXT, SensorFormat
 from vm.ingest.traces.statistics import Floats, Integers
 from vm.ingest.traces.widening import widened
@@ -74,12 +74,12 @@ def summarise(samples: pl.DataFrame, format: SensorFormat, diagnostics: Diagnost
     faults[counts > format.config.capacity.samples_per_run] = TOO_LONG
 
     labels = _first_given(samples[heads, ["key", "context", "lot", "aliases"]], version)
-    ended_at = _as_times(np.maximum.reduceat(ticks[stretches.tails], firsts))
+    ends = np.maximum.reduceat(ticks[stretches.tails], firsts)
     outline = {
         "key": _as_texts(labels["key"]),
         "started_at": _as_times(ticks[heads[firsts]]),
-        "ended_at": ended_at,
-        "ready_at": ended_at + config.quiet if config.layout == "trace" else ended_at,
+        "ended_at": _as_times(ends),
+        "ready_at": _as_times(ends + ticks_in(config.quiet) if config.layout == "trace" else ends),
         "route": _as_texts(distinct(samples["tool"], heads, version)),
         "context": _as_texts(labels["context"], blank=SEPARATOR * (len(config.context) - 1)),
         "lot": _as_texts(labels["lot"], blank=""),

@@ -22,8 +22,9 @@ class Chain:
     def __init__(self, time: Floats, strand: Ints) -> None:
         self.order = np.lexsort((time, strand))
         self.place = np.argsort(self.order)
-        self.gaps = np.diff(time[self.order], prepend=-np.inf)
-        self.gaps[1:][np.diff(strand[self.order]) != 0] = np.inf
+        time, strand = time[self.order], strand[self.order]
+        self.gaps = np.full(len(time), np.inf)
+        self.gaps[1:] = np.where(strand[1:] == strand[:-1], time[1:] - time[:-1], np.inf)
 
     def typical_gap(self, share: float = 0.5) -> float:
         """Return a quantile of the waits between runs, or 0 where the order is unknown."""
