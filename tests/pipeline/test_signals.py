@@ -7,7 +7,6 @@ import pytest
 import vm
 from vm.errors import ConfigError
 from vm.ingest.traces import summaries
-from vm.schemas.shapes import SHAPES
 
 COUNT = 240
 IS_MEASURED = np.arange(COUNT) % 4 == 0
@@ -78,9 +77,7 @@ def test_runs_that_were_stored_without_shapes_stay_as_good_examples(bumps, tmp_p
     step = step_with(tmp_path, samples[is_old], truth, sensors='step = "step"')
     with monkeypatch.context() as patch:
         summarise = summaries._features
-        patch.setattr(
-            summaries, "_features", lambda *a: (lambda f, *r: (f.drop(columns=SHAPES), *r))(*summarise(*a))
-        )
+        patch.setattr(summaries, "_features", lambda *given: summarise(*given)._replace(texts={}))
         before = rmse(estimates_of(step), truth[:120])
     (tmp_path / "fdc/a.parquet").unlink()
     samples[~is_old].to_parquet(tmp_path / "fdc/b.parquet")
