@@ -1,9 +1,10 @@
 """What the targets that are often measured say of one that is seldom measured.
 
 A small Gaussian process learns the rare target from the others, as co-kriging does (Kennedy and O'Hagan,
-2000). It learns from their measurements, which show the relation best. It is asked, and its errors are
-taken, only at their estimates, which mean the same for a measured wafer as for any other. It also borrows the
-closest target's kernel, since many measurements show better than few which sensors and lags matter.
+2000). It learns from values near their measurements, which show the relation best. It is asked, and its
+errors are taken, only at their estimates, which mean the same for a measured wafer as for any other. It also
+borrows the closest target's kernel, since many measurements show better than few which sensors and lags
+matter.
 """
 
 from collections.abc import Callable
@@ -30,10 +31,11 @@ _LEVEL = 100.0
 _OF_CONTEXT = 3  # the first kernels, which take nothing of the other targets
 _BORROWED = 3  # the kernel after them
 _SKEWS = (-0.6, 0.0, 0.6)
-_CURVE_LENGTH = 1.2  # normal scores
+_CURVE_LENGTH = 2.0  # normal scores
 _DRIFT_LENGTH = 100.0  # typical gaps
 _TEMPER = 0.5  # of the evidence, since none of these models is true
 
+_TOWARD_MEASURED = 0.7  # the share of the way from another target's estimate to its noisy measurement
 _MOST_RELATED = 3  # targets; the rest are left out, so that the cost does not grow with their number
 _MOST_LEARNED = 120  # the newest measurements
 _LEAST_PROBABILITY = 0.3  # of a relation, below which the target is left as it is
@@ -61,7 +63,7 @@ class Cases(Rows):
 class _Kernels:
     """The kernels between any wafers and those that are learned from."""
 
-    learned: Cases  # with the other targets' measurements, where they have any
+    learned: Cases  # with the other targets' estimates moved toward their measurements
     columns: Ints  # the targets that are used, the most closely related first
     samples: list[Floats]  # each one's measurements, ascending
 
@@ -75,7 +77,8 @@ class _Kernels:
         (z, normal), (learned_z, learned_normal) = self._scores(cases), self._scores(learned)
         for count in range(1, len(self.columns) + 1):
             squares = cdist(normal[:, :count], learned_normal[:, :count], "sqeuclidean") / count
-            kernels.append(z[:, :count] @ learned_z[:, :count].T / count)
+            products = z[:, :count] @ learned_z[:, :count].T + normal[:, :count] @ learned_normal[:, :count].T
+            kernels.append(products / (2 * count))
             kernels.append(np.exp(-squares / (2 * _CURVE_LENGTH**2)))
         return np.array(kernels)
 
@@ -140,7 +143,7 @@ class Transfer:
         if not np.ptp(y[rows]):
             return None
         target = (y[rows] - centre) / scale
-        best = np.where(np.isnan(measured), cases.others, measured)
+        best = cases.others + _TOWARD_MEASURED * np.nan_to_num(measured - cases.others)
         learned = replace(cases, others=best)[rows]
         columns = _closest(learned, target)
         kernels = _Kernels(learned, columns, [np.sort(samples[column]) for column in columns])
