@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from vm.history.sampling import rows_by_tool
-from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.arrays import Floats, Ints, Mask, members
 from vm.learn.features.scaling import RobustScaler
-from vm.learn.wafers import members
 from vm.schemas.names import SEPARATOR
 
 # The CUSUM chart (Page 1954), in standard deviations. The cap keeps one excursion from raising an alarm.

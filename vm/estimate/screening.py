@@ -11,9 +11,9 @@ import pandas as pd
 from vm.estimate.meaning.equivalents import Interpreter
 from vm.estimate.meaning.plans import plan_offsets
 from vm.history.window import Window
-from vm.learn.arrays import Floats, Ints, Mask
+from vm.learn.arrays import Floats, Ints, Mask, members
 from vm.learn.features.scaling import RobustScaler
-from vm.learn.wafers import code, combine, members
+from vm.learn.wafers import code, combine
 from vm.schemas.results import GAUGE_CHANGE
 
 __all__ = ["screen", "usable_values"]

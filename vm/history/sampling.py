@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vm.learn.arrays import Mask
-from vm.learn.wafers import members
+from vm.learn.arrays import Mask, members
 from vm.schemas.table import ticks_of
 from vm.store.lookup import factorized
 

@@ -1,6 +1,7 @@
 """Array types, and tables of row-aligned arrays."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -44,3 +45,11 @@ def _joined(first: Any, second: Any) -> Any:
 def evenly(count: int, most: int) -> Ints:
     """Return up to `most` positions spread over `count`: a sample that needs no seed."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def members(labels: Ints) -> dict[int, Ints]:
+    """Return the rows of each label, in ascending order."""
+    order = np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(labels)]
+    return {ordered[start].item(): order[start:end] for start, end in pairwise(bounds) if start < end}

@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats, Ints, members
 from vm.learn.features.scaling import quantiles
 from vm.learn.saved import Saved
-from vm.learn.wafers import Columns, Wafers, combine, members
+from vm.learn.wafers import Columns, Wafers, combine
 
 APART = 1.3  # the ratio of two levels, from which it matters whether effects grow with the level
 _WIDEST = 0.2  # a product's relative spread; with more, a logarithm would bend its sensors' effects

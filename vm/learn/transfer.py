@@ -17,10 +17,9 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.special import expit, logsumexp, ndtri, softmax
 
-from vm.learn.arrays import Floats, Ints, Rows
+from vm.learn.arrays import Floats, Ints, Rows, members
 from vm.learn.gp.levels import unwarp, warp
 from vm.learn.threads import without_library_threads
-from vm.learn.wafers import members
 
 # The hyperparameters that are averaged over. Variances are multiples of the noise.
 _LINE = (0.1, 1.0, 10.0, 100.0)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -97,11 +96,3 @@ def code(labels: ArrayLike) -> Ints:
 def combine(first: Ints, second: Ints) -> Ints:
     """Return a code for each pair of codes."""
     return first * 1_000_003 + second
-
-
-def members(labels: Ints) -> dict[int, Ints]:
-    """Return the rows of each label, in ascending order."""
-    order = np.argsort(labels, kind="stable")
-    ordered = labels[order]
-    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(labels)]
-    return {ordered[start].item(): order[start:end] for start, end in pairwise(bounds) if start < end}

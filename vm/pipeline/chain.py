@@ -11,7 +11,6 @@ from vm.config import Config
 from vm.config.chain import load_upstream, upstream_first
 from vm.config.sources import UpstreamStep
 from vm.errors import ConfigError, VmError
-from vm.estimate.screening import screen
 from vm.history.known import History, Known, read_measurements, standing
 from vm.history.series import LIVE, Series
 from vm.history.window import bare_window, latest_span, load_window
@@ -184,6 +183,8 @@ class _Record:
 
     def _verdicts_as_of(self, cutoff: pd.Timestamp) -> pd.DataFrame:
         """Screen the window that was the newest at a cut-off. Later results change no older verdict."""
+        from vm.estimate.screening import screen  # a job with nothing new loads no learning library
+
         known = self._history.at(cutoff)
         if known.runs.empty:
             return self._verdicts

@@ -11,8 +11,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from vm.history.window import Window
-from vm.learn.arrays import Floats, Ints, Mask
-from vm.learn.wafers import members
+from vm.learn.arrays import Floats, Ints, Mask, members
 from vm.schemas.names import Feature, matches
 from vm.store.lookup import as_indexer
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import correlate1d, maximum_filter1d
 
-from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
+from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly, members
 from vm.learn.features.chain import Chain
 from vm.learn.features.effects import evidence
 from vm.learn.features.scaling import quantiles
@@ -20,7 +20,7 @@ from vm.learn.gp.levels import Levels
 from vm.learn.inputs import ScaledWafers
 from vm.learn.saved import Saved
 from vm.learn.settings import Settings
-from vm.learn.wafers import Wafers, members
+from vm.learn.wafers import Wafers
 
 WINDOW = 32  # the most runs on either side of a step
 _WINDOWS = (2, 4, 8, 16, WINDOW)

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from vm.learn.arrays import Floats, Ints, Mask, evenly
+from vm.learn.arrays import Floats, Ints, Mask, evenly, members
 from vm.learn.features.scaling import quantiles
 from vm.learn.saved import Saved
-from vm.learn.wafers import Columns, Wafers, members
+from vm.learn.wafers import Columns, Wafers
 
 _COLLINEAR = 0.95  # the correlation that links two columns
 _FEWEST_COLUMNS = 8

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from vm.learn.architecture import Architecture
-from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly
+from vm.learn.arrays import Floats, Ints, Mask, Singles, evenly, members
 from vm.learn.context.family import Context, Scope
 from vm.learn.cotraining.teaching import WINDOW, Regression
 from vm.learn.features.blocks import find_traces
@@ -20,7 +20,7 @@ from vm.learn.inputs import Inputs, ScaledWafers
 from vm.learn.layers.family import OWN_RUN, Edges, LayerFamily
 from vm.learn.saved import Saved
 from vm.learn.settings import Settings
-from vm.learn.wafers import Columns, Wafers, combine, members
+from vm.learn.wafers import Columns, Wafers, combine
 
 _SAMPLE = 500  # wafers that stand for all, in modes, relevance, components and similarity edges
 _SMOOTHING = 1.5  # typical gaps: signals are judged with that much of their noise taken out

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints, evenly
+from vm.learn.arrays import Floats, Ints, evenly, members
 from vm.learn.features.scaling import RobustScaler, quantiles
-from vm.learn.wafers import members
 
 ANY_REGIME = np.iinfo(np.intp).max
 _FEWEST_ALIKE = 3  # regimes

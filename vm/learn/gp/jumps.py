@@ -11,11 +11,10 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp
 
-from vm.learn.arrays import Floats, Ints, Mask, Rows
+from vm.learn.arrays import Floats, Ints, Mask, Rows, members
 from vm.learn.gp.process import inverse_factor
 from vm.learn.inputs import Inputs
 from vm.learn.settings import Settings
-from vm.learn.wafers import members
 
 NEWEST = 200  # measurements; an older jump is left to the drift, and to the shifts that are on record
 _MOST_JUMPS = 3

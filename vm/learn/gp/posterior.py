@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import blas
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats, Ints, members
 from vm.learn.gp.jumps import NEWEST, Gaps, add_jumps
 from vm.learn.gp.kernels import Kernel, Pairs, diagonals
 from vm.learn.gp.process import Points, Process, inverse_factor
 from vm.learn.inputs import Inputs
 from vm.learn.settings import Settings
 from vm.learn.threads import in_threads
-from vm.learn.wafers import members
 
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
