@@ -18,7 +18,6 @@ from vm.history.series import LIVE, Series
 from vm.pipeline.cutoff import Advancer
 from vm.results.estimates import read_estimates
 from vm.results.status import measure_next
-from vm.store.lookup import places_in
 
 ONE_IN = 20
 EVERY = "12h"
@@ -26,20 +25,12 @@ POLICIES = ("measure-next", "random", "every Nth")
 REPLAYS = 4  # each with other cut-offs, and other random or Nth runs
 
 
-class MeasuredHistory(History):
-    """A history that gains measurements as a replay chooses them."""
-
-    def add(self, results: pd.DataFrame) -> None:
-        self.measurements = pd.concat([self.measurements, results[self.measurements.columns]])
-        self._runs_of_measurements = places_in(self.measurements["run_id"], self.versions["run_id"])
-
-
 def replay(folder: Path, policy: str, seed: int) -> tuple[int, float]:
     """Return the count of wafers measured, and the MSE of all first estimates after two weeks."""
     data = load("cmp", folder)
     store = data.showing(data.truth[:0])
     rng = np.random.default_rng(seed)
-    history = MeasuredHistory(data.config, store)
+    history = History(data.config, store)
     advancer = Advancer(data.config, store, Series(LIVE))
     ready = history.versions["ready_at"]
     # Only runs with a published measurement can be picked.
@@ -58,7 +49,8 @@ def replay(folder: Path, policy: str, seed: int) -> tuple[int, float]:
                 run for run in measure_next(data.config, store, 20)["run_id"] if run in truth.index
             ] + wishes
         picks = [run for run in dict.fromkeys(wishes) if run not in history.measurements.index][:budget]
-        history.add(truth.loc[picks].assign(available_at=cutoff + data.config.metrology.delay))
+        results = truth.loc[picks].assign(available_at=cutoff + data.config.metrology.delay)
+        history.measurements = pd.concat([history.measurements, results[history.measurements.columns]])
     rows = data.scored(read_estimates(store, first=True), after="14D")
     return len(history.measurements), float(((rows["estimate"] - rows["value"]) ** 2).mean())
 

@@ -78,11 +78,21 @@ class History:
         self.store = store
         self.versions = _in_process_order(store.read(RUNS, columns=list(RUNS.columns))[_OF_A_RUN])
         self.maintenance = store.read(MAINTENANCE) if config.maintenance else MAINTENANCE.empty()
-        self.measurements = read_measurements(store)
-        # A number for the run of each version, and for that of each measurement, or -1 if it is gone.
+        # A number for the run of each version.
         self._runs_of_versions = places_in(self.versions["run_id"], self.versions["run_id"])
-        self._runs_of_measurements = places_in(self.measurements["run_id"], self.versions["run_id"])
+        self.measurements = read_measurements(store)
         self._unstored: dict[str, pd.DataFrame] = {}  # by run id: its row, with the features
+
+    @property
+    def measurements(self) -> pd.DataFrame:
+        """All measurements, whenever they arrived. A replay of another sampling plan may replace them."""
+        return self._measurements
+
+    @measurements.setter
+    def measurements(self, rows: pd.DataFrame) -> None:
+        self._measurements = rows
+        places = places_in(rows["run_id"], self.versions["run_id"])
+        self._runs_of_measurements = np.append(self._runs_of_versions, -1)[places]  # -1 if the run is gone
 
     def with_runs(self, runs: pd.DataFrame) -> Self:
         """Return a history that also has these runs in one version each. The store has nothing of them."""
