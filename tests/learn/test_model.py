@@ -98,6 +98,35 @@ def test_other_measurements_on_a_kept_graph_equal_a_fresh_start(history):
     np.testing.assert_array_equal(kept.predict(RUN).estimate, fresh.predict(RUN).estimate)
 
 
+def busy_line(count, idle_at=()):
+    """Runs without lots, whose sensors all follow two states of the tool. The target drifts besides."""
+    rng = np.random.default_rng(0)
+    run = np.arange(count)
+    states = rng.normal(size=(count, 2))
+    X = states.repeat(3, axis=1) + 0.2 * rng.normal(size=(count, 6))
+    truth = states @ [3, -2] + 5 * np.log1p(run) + 0.3 * rng.normal(size=count)
+    return X, run + 5000 * np.isin(run, idle_at).cumsum(), np.where(run % 25 == 0, truth, np.nan)
+
+
+def assert_alike_alone_and_with_all(posterior, rows):
+    alone, with_all = posterior.predict(rows), posterior.predict(np.arange(len(posterior)))[rows]
+    np.testing.assert_allclose(alone.parts, with_all.parts, atol=0.01)
+    np.testing.assert_allclose(alone.std, with_all.std, rtol=0.01)
+
+
+def test_late_runs_of_a_tool_that_never_idles_are_estimated_alike_alone_and_with_all():
+    X, time, y = busy_line(3000)
+    assert_alike_alone_and_with_all(fitted(Wafers.of(X, time), y), np.arange(2951, 2970))
+
+
+def test_a_sensor_that_sticks_just_before_a_long_idle_is_judged_alike_alone_and_with_all():
+    X, time, y = busy_line(1000, idle_at=[810])
+    X[800:860, 0] = 0
+    posterior = fitted(Wafers.of(X, time), y)
+    assert np.isnan(posterior.predict(np.arange(801, 810)).taught).any()
+    assert_alike_alone_and_with_all(posterior, np.arange(801, 810))
+
+
 def test_a_measured_wafer_is_estimated_without_its_measurement(history):
     posterior, wafers, y, _ = history
     rows, altered = np.array([250, 252]), y[:500] + 5 * (RUN[:500] == 250)

@@ -13,7 +13,7 @@ from xgboost import Booster
 import vm.learn.model  # noqa: F401  # which defines every class that a model holds
 from vm.learn.saved import Saved
 
-LAYOUT = 6  # raise it when a field of a saved class changes, or its meaning does
+LAYOUT = 7  # raise it when a field of a saved class changes, or its meaning does
 
 
 def dumps(model: object) -> bytes:

@@ -28,7 +28,8 @@ class Rhythm(ContextFamily):
     def describe(self, scaled: ScaledWafers, rows: Ints, scope: Scope, context: Context) -> None:
         if scope.has_order:
             rhythm = _rhythm(scaled.wafers)[rows]
-            context.coordinates["rhythm"] = (rhythm - self.means) / self.scales
+            # On a steady line the load varies only by rounding errors, on which the trees would split.
+            context.coordinates["rhythm"] = ((rhythm - self.means) / self.scales).round(3)
             context.labels["first of lot"] = (rhythm[:, -1] == 0).astype(np.intp)
 
     def kernels(self, inputs: Inputs, scope: Scope) -> dict[Kernel, float]:

@@ -13,6 +13,7 @@ from vm.learn.features.sums import EdgeSums
 
 NEARBY = 6.0  # typical gaps: the reach of a run's neighbourhood, and the longest wait within a burst
 _LONG_IDLE = 100.0  # typical gaps; taken to precede a strand's first run
+_LAST_PLACE = 25  # in a lot or burst. Counting on would tell only where the chain happens to start.
 _LEAST_WEIGHT = 0.01  # where neighbours weigh less than this, their mean fades to 0
 
 
@@ -81,7 +82,7 @@ class Chain:
     def rhythm(self, lot: Ints) -> Floats:
         """Return the logarithms of each run's idle time, recent load, and place in its lot or burst."""
         is_first = (self.gaps > NEARBY) | (np.diff(lot[self.order], prepend=lot[self.order[0]]) != 0)
-        in_burst = np.arange(len(self.gaps)) - self._starts(is_first)
+        in_burst = np.minimum(np.arange(len(self.gaps)) - self._starts(is_first), _LAST_PLACE)
         idle = np.where(np.isfinite(self.gaps), self.gaps, _LONG_IDLE)
         load = self._sums(np.ones((len(idle), 1), np.float32), self.order).at(NEARBY, is_past_only=True)
         return np.column_stack([np.log1p(idle), np.log(load), np.log1p(in_burst)])[self.place]

@@ -228,7 +228,8 @@ class FeatureMap(Saved):
                 asked = wafers.time[rows[places]]
                 time = wafers.time[peers]
                 start = np.sort(time[time < asked.min()])[-runs:].min(initial=asked.min() - reach)
-                is_near[peers[(time >= start) & (time <= asked.max() + reach)]] = True
+                end = np.sort(time[time > asked.max()])[:runs].max(initial=asked.max() + reach)
+                is_near[peers[(time >= start) & (time <= end)]] = True
         return np.flatnonzero(is_near)
 
     def inputs(self, scaled: ScaledWafers, rows: Ints) -> Inputs:
