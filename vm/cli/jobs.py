@@ -26,6 +26,7 @@ ConfigPaths = Annotated[
     list[Path], typer.Argument(metavar="CONFIG...", help="A TOML file for each process step.")
 ]
 
+_ESTIMATOR = "vm.pipeline.estimator"  # it brings the learning libraries, which take a second to import
 _DEMO_MARK = ".vm-demo"
 _AFTER_DEMO = {
     "status {}": "alerts, and the wafers to measure next",
@@ -53,7 +54,7 @@ def demo(
         f"Simulated a polisher in {folder}: {len(wafers):,} wafers of {wafers['product'].nunique()} products "
         f"in {wafers['chamber'].nunique()} chambers, up to now. None of it is real data."
     )
-    with _flows():
+    with _flows(_ESTIMATOR):
         from vm.flows import jobs
         from vm.report import page
 
@@ -119,7 +120,7 @@ def backfill(
     """Replay history as the schedule would have met it."""
     duration(every, "--every")
     (path,) = _load([config], start, end)
-    with _flows():
+    with _flows(_ESTIMATOR):
         from vm.flows import jobs
 
         outcome = jobs.backfill(str(path), start, end, every)
@@ -188,12 +189,15 @@ def _import_prefect() -> None:
 
 
 @contextmanager
-def _flows() -> Iterator[None]:
-    """Give the flows that are called within a server to report to, and show their progress here."""
+def _flows(*modules: str) -> Iterator[None]:
+    """Give the flows that are called within a server to report to, and show their progress here.
+
+    The `modules`, which they are sure to need, are imported while the server starts.
+    """
     _import_prefect()
     from vm.flows.connection import connected
 
-    with connected(), progress() as report:
+    with connected(modules=modules), progress() as report:
         from vm.flows.progress import watched_by
 
         with watched_by(report):

@@ -1,7 +1,7 @@
 """Gives flows an API to report to: the one at PREFECT_API_URL, or else a server started for them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import httpx
@@ -25,14 +25,15 @@ def is_server_given() -> bool:
 
 
 @contextmanager
-def connected(*, ui_port: int | None = None) -> Iterator[str]:
+def connected(*, ui_port: int | None = None, modules: Sequence[str] = ()) -> Iterator[str]:
     """Point the flows that are called within at a server, and yield the address of its UI.
 
-    A server that is started here has a UI and a scheduler only if there is a `ui_port`.
+    A server that is started here has a UI and a scheduler only if there is a `ui_port`. The `modules` are
+    imported while it starts.
     """
     # A proxy would capture loopback too.
     os.environ["no_proxy"] = f"{os.getenv('no_proxy') or os.getenv('NO_PROXY', 'localhost')},127.0.0.1"
-    with _given_server() if is_server_given() else _started_server(ui_port) as address:
+    with _given_server() if is_server_given() else _started_server(ui_port, modules) as address:
         yield address
 
 
@@ -60,11 +61,11 @@ def _given_server() -> Iterator[str]:
 
 
 @contextmanager
-def _started_server(ui_port: int | None) -> Iterator[str]:
+def _started_server(ui_port: int | None, modules: Sequence[str]) -> Iterator[str]:
     journal_path = journal.new_path(None)
     password = Settings().server.api.auth_string
     with process.starting(ui_port, journal_path) as server:
-        import_quickly("vm.flows.jobs", "prefect.flow_engine")  # while the server starts
+        import_quickly("vm.flows.jobs", "prefect.flow_engine", *modules)  # while the server starts
         address = process.wait_for_address(server)
         with temporary_settings({"api.url": f"{address}/api", "api.auth_string": password}):
             try:

@@ -9,7 +9,7 @@ from vm.learn import drivers
 from vm.learn.architecture import Architecture
 from vm.learn.arrays import Floats, Ints, evenly
 from vm.learn.cotraining.trees import ViewTrees
-from vm.learn.ensemble import fit_ensemble
+from vm.learn.ensemble import EnsemblePosterior, fit_ensemble
 from vm.learn.features.mapping import FeatureMap
 from vm.learn.folds import find_folds
 from vm.learn.link import Link
@@ -48,12 +48,14 @@ def fit_model(
     link = Link.fit(wafers[measured], y[measured], columns)
     base = link.base(wafers)
     y = link.forward(y, base.level)
-    graph, baseline = (
-        fit_ensemble(
-            wafers, y, columns, folds, settings, architecture, has_graph=has, is_taught=has and rounds > 0
+
+    def fit_part(has_graph: bool) -> EnsemblePosterior:
+        is_taught = has_graph and rounds > 0
+        return fit_ensemble(
+            wafers, y, columns, folds, settings, architecture, has_graph=has_graph, is_taught=is_taught
         )
-        for has in (True, False)
-    )
+
+    graph, baseline = in_threads(fit_part, (True, False), is_large=True)
     mapping = graph.ensemble.mapping
     members = graph.ensemble.members
     views = views or _found_views(mapping, wafers, columns)

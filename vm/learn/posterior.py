@@ -201,9 +201,11 @@ class Posterior:
         return self._parts[0].processes.prior_covariance(a, b)
 
     def _unmeasured(self, rows: Ints) -> Prediction:
-        inputs = [part.graph.inputs(rows) for part in self._parts]
-        moments = [part.processes.predict(given) for part, given in zip(self._parts, inputs, strict=True)]
-        return self._blended(inputs[0], moments, shares=np.array(1 / len(self.model.trees)))
+        graph, baseline = self._parts
+        inputs = graph.graph.inputs(rows)
+        labeled_only = baseline.processes.predict(baseline.graph.inputs(rows), has_variances=False)
+        moments = [graph.processes.predict(inputs), labeled_only]
+        return self._blended(inputs, moments, shares=np.array(1 / len(self.model.trees)))
 
     def _all_held_out(self) -> Prediction:
         if self._held_out is None:

@@ -136,8 +136,8 @@ class Chain:
     def _running(self, values: np.ndarray) -> Floats:
         """Return the sums of the values before each place in the order, and then of all."""
         sums = np.zeros((len(values) + 1, values.shape[1]))
-        np.cumsum(values[self.order], axis=0, dtype=float, out=sums[1:])
-        return sums
+        sums[1:] = values[self.order]
+        return sums.cumsum(axis=0, out=sums)
 
     def _carried(self, ordered: Floats, is_known: Mask) -> Floats:
         if is_known.all():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from vm.learn.arrays import Floats, Ints
+from vm.learn.arrays import Floats, Ints, members
 from vm.learn.gp.process import inverse_factor
 from vm.learn.settings import Settings
 from vm.learn.wafers import Wafers
@@ -53,7 +53,7 @@ class Search:
 
     kernels: Floats  # (kernels, wafers, wafers)
     columns: Floats  # (wafers, columns)
-    groups: Floats  # (groups, wafers, coordinates), padded with zeros
+    groups: Sequence[Floats]  # each (wafers, coordinates)
     log_odds: Floats  # the prior ones of each column, and then of each group
     settings: Settings
 
@@ -72,16 +72,7 @@ class Search:
         `layers` (wafers, layers, columns) has their own scores first and the smoothed ones last. The
         candidates are the `columns` and the `groups`.
         """
-        padded = np.zeros((len(groups), len(wafers), max((group.shape[1] for group in groups), default=1)))
-        for place, group in zip(padded, groups, strict=True):
-            place[:, : group.shape[1]] = group
-        return cls(
-            _stand_in(wafers, layers[:, 0], layers[:, -1]),
-            columns,
-            padded,
-            np.log(odds),
-            settings,
-        )
+        return cls(_stand_in(wafers, layers[:, 0], layers[:, -1]), columns, groups, np.log(odds), settings)
 
     def effects(self, target: Floats) -> Effects:
         """Add candidates while the evidence favours one. `target` is standardised, or NaN where hidden."""
@@ -119,16 +110,16 @@ class Search:
         whitened = root @ y
         total = whitened @ whitened + 1e-12
         columns = root @ self.columns[rows]
-        groups = root @ self.groups[:, rows]
-        sizes, vectors = np.linalg.eigh(groups.mT @ groups)
-        fits = [
-            _fit((columns**2).sum(axis=0)[:, None], (whitened @ columns)[:, None]),
-            _fit(sizes.clip(0), np.einsum("gk,gkj->gj", whitened @ groups, vectors)),
-        ]
-        penalty, explained = np.concatenate(fits, axis=1)
+        of_columns = _fit((columns**2).sum(axis=0)[:, None], (whitened @ columns)[:, None])
+        of_groups = np.empty((2, len(self.groups), len(_RATIOS)))
+        for alike in members(np.array([group.shape[1] for group in self.groups], np.intp)).values():
+            groups = root @ np.array([self.groups[number][rows] for number in alike])
+            sizes, vectors = np.linalg.eigh(groups.mT @ groups)
+            of_groups[:, alike] = _fit(sizes.clip(0), np.einsum("gk,gkj->gj", whitened @ groups, vectors))
+        penalty, explained = np.concatenate([of_columns, of_groups], axis=1)
         scales = np.maximum(total - explained, 1e-6 * total) / len(y)
         priors = np.repeat(
-            [settings.column_effect, settings.block_effect], [columns.shape[1], len(groups)], axis=0
+            [settings.column_effect, settings.block_effect], [columns.shape[1], len(self.groups)], axis=0
         )
         log_prior = -((np.log(_RATIOS * scales / priors[:, :1]) / priors[:, 1:]) ** 2) / 2
         log_prior -= logsumexp(log_prior, axis=1, keepdims=True)

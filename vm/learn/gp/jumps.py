@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from vm.learn.arrays import Floats, Ints, Mask, Rows, members
 from vm.learn.gp.process import inverse_factor
@@ -89,7 +88,7 @@ def _likeliest(steps: Floats, y: Floats, log_odds: Floats, settings: Settings) -
     variance = prior / (1 + prior * precision)
     mean = variance * (y @ steps)
     odds = log_odds - np.log(len(prior)) + (np.log(variance / prior) + mean**2 / variance) / 2
-    shares = np.exp(odds - np.logaddexp(0, logsumexp(odds)))
+    shares = np.exp(odds - np.logaddexp.reduce(odds, axis=None, initial=0))
     probability = float(shares.sum())
     # A normal step with the jump's expected square would follow a doubtful one too far.
     found = probability * (shares * (variance + mean**2)).sum(axis=0)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg import blas
 
 from vm.learn.arrays import Floats, Ints, members
 from vm.learn.gp.jumps import NEWEST, Gaps, add_jumps
@@ -16,6 +15,8 @@ from vm.learn.threads import in_threads
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
 _MANY_PAIRS = 1_000_000
+_MANY_PRODUCTS = 5_000_000  # pairs times their columns
+_BAND = 128  # rows of a triangular matrix
 
 
 class ProcessPosteriors:
@@ -65,12 +66,16 @@ class ProcessPosteriors:
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
+        left_out = np.array([1 / np.vecdot(root, root, axis=0) for root in self._roots])
+        self._usual_variances = np.median(left_out - self._excess, axis=1)
         self._news = [self._due_to(number, np.flatnonzero(self._is_new)) for number in range(len(processes))]
 
-    def predict(self, inputs: Inputs) -> Floats:
+    def predict(self, inputs: Inputs, *, has_variances: bool = True) -> Floats:
         """Return the means and the variances of what unmeasured wafers would measure.
 
         A third block has the news: how far the measurements that came after the fit have moved each mean.
+
+        The variances are most of the work. Without them, that of a usual measured wafer stands in for each.
         """
         moments = np.empty((3, len(self._processes), len(inputs)))
 
@@ -83,10 +88,11 @@ class ProcessPosteriors:
                 process = self._processes[number]
                 mean = cross @ self._alphas[number]
                 news = cross @ self._news[number]
-                whitened = _lower_product(self._roots[number], cross.T)
-                prior, noise = process.variances(chunk, own, points[number])
-                explained = np.einsum("ij,ij->j", whitened, whitened)
-                variance = np.maximum(prior + jumps[number] - explained, 0) + noise
+                variance = self._usual_variances[number, None]
+                if has_variances:
+                    prior, noise = process.variances(chunk, own, points[number])
+                    explained = _explained(self._roots[number], cross)
+                    variance = np.maximum(prior + jumps[number] - explained, 0) + noise
                 moments[:2, number, rows] = process.moments(mean, variance, chunk)
                 moments[2, number, rows] = news * process.levels.scale(chunk.labels["regime"])
 
@@ -183,8 +189,11 @@ class ProcessPosteriors:
             yield covariance
 
 
-def _lower_product(lower: Floats, columns: Floats) -> Floats:
-    """Multiply `columns`, which may be overwritten, by a lower triangular matrix."""
-    if columns.shape[1] == 1:  # the routine for matrices would first spend longer on repacking the triangle
-        return np.asarray(blas.dtrmv(lower, columns[:, 0], lower=True)[:, None])
-    return np.asarray(blas.dtrmm(1.0, lower, columns, lower=True, overwrite_b=True))
+def _explained(root: Floats, cross: Floats) -> Floats:
+    """Return how much of each wafer's variance the measurements explain, given its covariances with them.
+
+    The bands skip most of the triangle's zeros. SciPy's triangular product would hold up the other threads.
+    """
+    ends = range(_BAND, len(root) + _BAND, _BAND)
+    whitened = np.hstack([cross[:, :end] @ root[end - _BAND : end, :end].T for end in ends])
+    return np.asarray(np.vecdot(whitened, whitened))
