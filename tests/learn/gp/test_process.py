@@ -97,7 +97,9 @@ def test_the_gradient_matches_finite_differences(case):
     np.testing.assert_allclose(gradient, numeric, atol=0.01, rtol=0.01)
 
 
-def test_the_posterior_equals_conditioning_a_dense_gaussian(case):
+@pytest.mark.parametrize("band", [7, 128])
+def test_the_posterior_equals_conditioning_a_dense_gaussian(case, band, monkeypatch):
+    monkeypatch.setattr("vm.learn.gp.posterior._BAND", band)
     given = posterior(case, MEASURED)
     mean, covariance = conditioned(case, UNMEASURED, MEASURED)
     np.testing.assert_allclose(
@@ -105,6 +107,15 @@ def test_the_posterior_equals_conditioning_a_dense_gaussian(case):
     )
     correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     np.testing.assert_allclose(given.correlation(case.inputs[UNMEASURED]), correlation, atol=1e-3)
+
+
+def test_without_variances_the_means_stay_and_the_median_held_out_variance_stands_in(case):
+    given, asked = posterior(case, MEASURED), case.inputs[UNMEASURED]
+    (means, variances, _), exact = given.predict(asked, has_variances=False), given.predict(asked)
+    np.testing.assert_allclose(means[0], exact[0, 0])
+    np.testing.assert_allclose(means[1], exact[0, 1], atol=0.05 * case.y.std())  # this process is warped
+    left_out = [conditioned(case, [row], MEASURED[row != MEASURED])[1].item() for row in MEASURED]
+    np.testing.assert_allclose(variances[0], np.median(left_out), atol=3e-3)
 
 
 def test_holding_out_a_group_equals_conditioning_on_the_others(case):
@@ -121,6 +132,15 @@ def test_holding_out_a_group_equals_conditioning_on_the_others(case):
 def test_the_warp_is_undone(skew):
     x = np.linspace(-50, 50, 101)
     np.testing.assert_allclose(unwarp(warp(x, skew), skew), x, atol=1e-9)
+
+
+@pytest.mark.parametrize("count", [1, 64, 65, 301])
+def test_the_inverse_factor_is_a_lower_triangle_that_whitens(count):
+    points = np.random.default_rng(0).normal(size=(count, 20))
+    covariance = 1e6 + points @ points.T + 0.01 * np.eye(count)
+    root = inverse_factor(np.tril(covariance))
+    assert not np.triu(root, 1).any()
+    np.testing.assert_allclose(root @ covariance @ root.T, np.eye(count), atol=1e-5)
 
 
 def test_a_failed_factorisation_is_mended_aloud_or_refused(caplog):

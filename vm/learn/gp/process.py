@@ -1,6 +1,7 @@
 """One Gaussian process: its hyperparameters, and the covariance that they give."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from vm.learn.inputs import Inputs
 from vm.learn.saved import Saved
 
 NUGGET = 3e-5  # of the signal's variance; it covers the rounding of single precision
+_SMALL_TRIANGLE = 64  # rows
 _QUADRATURE = np.polynomial.hermite_e.hermegauss(5)
 
 log = logging.getLogger(__name__)
@@ -148,10 +150,22 @@ def inverse_factor(covariance: Floats) -> Floats:
         if jitter:
             log.warning("A covariance matrix is not positive definite; adding a jitter of %g", jitter)
             covariance = covariance + np.diag(jitter * np.abs(covariance.diagonal()))
-        factor, failure = lapack.dpotrf(covariance, lower=True)
-        if not failure and np.isfinite(factor.diagonal()).all():
-            return np.asarray(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
+        with suppress(np.linalg.LinAlgError):
+            factor = np.linalg.cholesky(covariance)
+            if np.isfinite(factor.diagonal()).all():
+                return _inverted(factor)
     raise np.linalg.LinAlgError(f"The covariance of {len(covariance)} measurements cannot be factorised")
+
+
+def _inverted(lower: Floats) -> Floats:
+    """Invert a triangle in place, by halves. SciPy's routine holds up the other threads while it works."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        lower[:] = lapack.dtrtri(lower, lower=True)[0]
+        return lower
+    half = len(lower) // 2
+    first, second = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
+    lower[half:, :half] = -second @ lower[half:, :half] @ first
+    return lower
 
 
 def _level_size(levels: Levels, scale: Floats) -> Floats:
