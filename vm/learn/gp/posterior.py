@@ -66,7 +66,7 @@ class ProcessPosteriors:
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
-        left_out = np.array([1 / np.vecdot(root, root, axis=0) for root in self._roots])
+        left_out = np.array([1 / np.vecdot(root.T, root.T) for root in self._roots])
         self._usual_variances = np.median(left_out - self._excess, axis=1)
         self._news = [self._due_to(number, np.flatnonzero(self._is_new)) for number in range(len(processes))]
 

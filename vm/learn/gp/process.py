@@ -151,7 +151,7 @@ def inverse_factor(covariance: Floats) -> Floats:
             log.warning("A covariance matrix is not positive definite; adding a jitter of %g", jitter)
             covariance = covariance + np.diag(jitter * np.abs(covariance.diagonal()))
         with suppress(np.linalg.LinAlgError):
-            factor = np.linalg.cholesky(covariance)
+            factor = np.asarray(np.linalg.cholesky(covariance), float)
             if np.isfinite(factor.diagonal()).all():
                 return _inverted(factor)
     raise np.linalg.LinAlgError(f"The covariance of {len(covariance)} measurements cannot be factorised")
