@@ -103,6 +103,15 @@ def test_a_recalibration_after_the_fit_is_found_as_the_wafers_join():
     assert rmse(kept.predict(RUN[400:]).estimate, truth[400:]) < 1.25
 
 
+def test_a_move_that_takes_a_few_runs_to_settle_is_the_process_and_moves_the_estimate():
+    X, truth, y = redundant_plant()
+    move = -3.5 * (1 - 0.35 ** np.arange(1, 101))
+    X[IS_LATE, 0] += move
+    prediction = fitted(X, y).predict(RUN[IS_LATE])
+    assert not prediction.taught.any()
+    assert np.mean(prediction.estimate - truth[IS_LATE]) < 0.5 * 4 * move.mean()
+
+
 def test_a_step_that_fades_is_not_corrected_for_good():
     X, truth, y = redundant_plant()
     X[400:, 0] += 3 * np.clip((45 - np.arange(100)) / 20, 0, 1)

@@ -33,7 +33,8 @@ class Settings(Saved):
     lag: int = 8  # runs, over which those changes are taken
     least_step: float = 0.7
     step_significance: float = 4.5  # in usual differences between two windows
-    step_tolerance: float = 0.5  # the share by which a step's own, first and lasting sizes may differ
+    step_tolerance: float = 0.5  # the share by which a step's own and lasting sizes may differ from it
+    ramp_tolerance: float = 0.15  # the same for its first run, since the process takes longer than a sensor
     usual_runs: int = 500  # before a step, which show where the sensor usually lies against the others
     beyond_wander: float = 1.5  # times its standard deviation against them, which a step must exceed
     fading: float = 0.5  # the share of a step, below which it has faded

@@ -145,8 +145,12 @@ class Teacher(Saved):
         own = chain.differences(scaled.z[:, self.watched[stepped]], self.windows[stepped])[0]
         lasting = chain.differences(residuals, np.full(len(stepped), WINDOW // 2))[0]
         scales = self.scales[:, stepped]
-        for size, scale in ((own, 2 * scales[1]), (chain.steps(residuals), scales[2]), (lasting, scales[0])):
-            tolerance = np.maximum(settings.step_tolerance * np.abs(sizes), _BY_CHANCE * scale)
+        for size, share, scale in (
+            (own, settings.step_tolerance, 2 * scales[1]),
+            (chain.steps(residuals), settings.ramp_tolerance, scales[2]),
+            (lasting, settings.step_tolerance, scales[0]),
+        ):
+            tolerance = np.maximum(share * np.abs(sizes), _BY_CHANCE * scale)
             is_step &= ~(np.abs(size - sizes) > tolerance)
         steps[:, stepped] = np.where(_peaks(scores[:, stepped] * is_step, chain) > 0, sizes, 0)
         for name, place in self.dismissed:
