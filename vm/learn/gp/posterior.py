@@ -15,7 +15,6 @@ from vm.learn.threads import in_threads
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
 _MANY_PAIRS = 1_000_000
-_MANY_PRODUCTS = 5_000_000  # pairs times their columns
 _BAND = 128  # rows of a triangular matrix
 
 
