@@ -26,7 +26,8 @@ ConfigPaths = Annotated[
     list[Path], typer.Argument(metavar="CONFIG...", help="A TOML file for each process step.")
 ]
 
-_ESTIMATOR = "vm.pipeline.estimator"  # it brings the learning libraries, which take a second to import
+# These bring the libraries for reading and for learning, which take over a second to import.
+_OF_A_FULL_JOB = ("vm.ingest.staging", "pandera.pandas", "vm.pipeline.estimator")
 _DEMO_MARK = ".vm-demo"
 _AFTER_DEMO = {
     "status {}": "alerts, and the wafers to measure next",
@@ -54,7 +55,7 @@ def demo(
         f"Simulated a polisher in {folder}: {len(wafers):,} wafers of {wafers['product'].nunique()} products "
         f"in {wafers['chamber'].nunique()} chambers, up to now. None of it is real data."
     )
-    with _flows(_ESTIMATOR):
+    with _flows(*_OF_A_FULL_JOB):
         from vm.flows import jobs
         from vm.report import page
 
@@ -120,7 +121,7 @@ def backfill(
     """Replay history as the schedule would have met it."""
     duration(every, "--every")
     (path,) = _load([config], start, end)
-    with _flows(_ESTIMATOR):
+    with _flows(*_OF_A_FULL_JOB):
         from vm.flows import jobs
 
         outcome = jobs.backfill(str(path), start, end, every)

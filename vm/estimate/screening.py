@@ -73,9 +73,9 @@ def screen(
 
 def usable_values(screened: pd.DataFrame, runs: int, column: str = "equivalent") -> Floats:
     """Return the target as the models take it, or another column, with NaN where unmeasured or set aside."""
-    usable = screened[screened["reason"] == ""]
+    is_usable = screened["reason"].array == ""
     y = np.full(runs, np.nan)
-    y[usable["row"]] = usable[column]
+    y[screened["row"].to_numpy()[is_usable]] = screened[column].to_numpy()[is_usable]
     return y
 
 

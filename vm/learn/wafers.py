@@ -36,9 +36,8 @@ class Wafers(Rows):
     ) -> Self:
         """Wrap `X`. A label that is left out is the same for all wafers, except `name`: the row number."""
         given = {"name": np.arange(len(X))} | {key: got for key, got in labels.items() if got is not None}
-        codes = {
-            key: code(given.get(key, np.zeros(len(X)))) for key in ("name", "tool", "context", "lot", "era")
-        }
+        codes = dict.fromkeys(("tool", "context", "lot", "era"), code([0.0]).repeat(len(X)))
+        codes |= {key: code(values) for key, values in given.items()}
         moments = np.asarray(np.zeros(len(X)) if time is None else time, dtype=float)
         if any(len(column) != len(X) for column in (moments, *codes.values())):
             raise ValueError("time and labels need one value for each row of X")

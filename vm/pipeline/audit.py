@@ -21,6 +21,7 @@ from vm.schemas.results import (
     POSTED,
     REVISIONS,
 )
+from vm.schemas.table import columns_of
 from vm.store import Store
 from vm.store.inbox import Post, Records, answers_in, as_rows
 from vm.store.lookup import is_in
@@ -39,14 +40,15 @@ def stage_estimates(store: Store, series: str, rows: pd.DataFrame) -> None:
     rows = rows.assign(revision=0, revised_at=rows["known_at"]).reset_index(drop=True)
     if series == LIVE:
         rows = _as_revisions(store, rows)
-    store.upsert(ESTIMATES, rows[list(ESTIMATES.columns)], series=series)
+    store.upsert(ESTIMATES, columns_of(rows, ESTIMATES.columns), series=series)
 
-    first = rows[rows["is_new"] & (rows["origin"] != "hindsight") & (rows["revision"] == 0)]
-    if len(first):
-        since = first["started_at"].min() - MOVED
+    is_first = rows["is_new"].to_numpy() & (rows["revision"].to_numpy() == 0)
+    is_first &= rows["origin"].array != "hindsight"
+    if is_first.any():
+        since = rows["started_at"].array[is_first].min() - MOVED
         had = store.read(FIRST_ESTIMATES, series=series, since=since, columns=["run_id"])
-        first = first[~is_in(first["run_id"], had["run_id"])]
-        store.upsert(FIRST_ESTIMATES, first[list(FIRST_ESTIMATES.columns)], series=series)
+        is_first &= ~is_in(rows["run_id"], had["run_id"])
+        store.upsert(FIRST_ESTIMATES, columns_of(rows, FIRST_ESTIMATES.columns)[is_first], series=series)
 
 
 def stage_models(store: Store, series: str, records: Records) -> None:

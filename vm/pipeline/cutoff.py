@@ -22,7 +22,9 @@ from vm.pipeline.hooks import Hooks
 from vm.pipeline.pending import Pending
 from vm.schemas.inputs import REPEAT
 from vm.schemas.results import BLIND_SPOTS, CHANGES, CUTOFFS, PICKS, SCREENING
+from vm.schemas.table import columns_of
 from vm.store import Store
+from vm.store.lookup import is_in, places_in
 from vm.store.store import THIS_COMMIT
 
 if TYPE_CHECKING:
@@ -88,7 +90,8 @@ class Advancer:
             self._stage_estimates(batch, pending.is_new[batch.positions], causes[batch.positions].to_numpy())
             for target, result in batch.results.items():
                 self._stage_result(batch, target)
-                judged.append(result.screened[result.screened["row"].isin(batch.asked) | batch.is_newest])
+                rows = result.screened
+                judged.append(rows if batch.is_newest else rows[rows["row"].isin(batch.asked)])
             if batch.is_newest:
                 self._stage_blind_spots(batch)
             done += len(batch.asked)
@@ -189,11 +192,13 @@ class Advancer:
 
     def _stage_screening(self, known: Known, seen: pd.DataFrame, judged: list[pd.DataFrame]) -> None:
         """Stage every known measurement with its verdict: as `judged` now, or else as `seen` before."""
-        own = known.measurements[["measurement_id", "run_id", "decision"]]
-        verdict = ["measurement_id", *(name for name in SCREENING.columns if name not in own)]
-        unjudged = SCREENING.completed(known.measurements.drop(columns="reason"))
-        verdicts = pd.concat(rows[verdict] for rows in (unjudged, seen, *judged))
-        now = SCREENING.typed(own.merge(verdicts.drop_duplicates("measurement_id", keep="last")))
+        own = known.measurements
+        verdicts = pd.concat(columns_of(rows, SCREENING.columns) for rows in (*reversed(judged), seen))
+        if not is_in(own["measurement_id"], verdicts["measurement_id"]).all():
+            unjudged = SCREENING.completed(own.drop(columns="reason"))
+            verdicts = pd.concat([verdicts, columns_of(unjudged, SCREENING.columns)])
+        now = verdicts.take(places_in(own["measurement_id"], verdicts["measurement_id"]))
+        now = SCREENING.typed(now.assign(run_id=own["run_id"].array, decision=own["decision"].array))
         if not now.equals(seen.reset_index(drop=True)):
             is_gross, was_gross = (
                 set(rows.loc[~rows["reason"].isin(["", REPEAT]), "measurement_id"]) for rows in (now, seen)

@@ -19,6 +19,7 @@ from vm.pipeline.hooks import Hooks
 from vm.pipeline.weights import load_weights
 from vm.schemas.results import CHANGES, FIRST_ESTIMATES
 from vm.store import Store
+from vm.store.lookup import as_indexer
 
 Estimate = Callable[[Task, TargetState], Result]
 
@@ -36,7 +37,9 @@ class Estimated:
 
     def rows(self) -> pd.DataFrame:
         """Return the estimates, target after target, beside their runs' columns."""
-        runs = self.window.runs.take(np.tile(self.asked, len(self.results))).reset_index(drop=True)
+        runs = self.window.runs.iloc[as_indexer(np.tile(self.asked, len(self.results)))].reset_index(
+            drop=True
+        )
         estimates = pd.concat([result.estimates for result in self.results.values()], ignore_index=True)
         labels = pd.DataFrame(
             {"target": np.repeat(list(self.results), len(self.asked)), "known_at": self.cutoff}

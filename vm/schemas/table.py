@@ -1,7 +1,7 @@
 """One definition per table gives its contract, its Parquet schema and its place in the store."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -108,7 +108,7 @@ class Table:
         A type is changed only where no value can be: 2.7 does not become 2, nor "False" true.
         """
         rows = rows.reset_index(drop=True)
-        fixed = rows[list(self.columns)]
+        fixed = columns_of(rows, self.columns)
         for name, found, dtype in zip(self.columns, fixed.dtypes, self._empty.dtypes, strict=True):
             if found != dtype:
                 fixed[name] = _stored(fixed[name], self.dtypes[name])
@@ -128,6 +128,15 @@ class Table:
             rows = rows[~keys.duplicated(keep="last") | keys.assign(_batch=batch).duplicated(keep=False)]
         self.contract.validate(rows.iloc[:, : len(self.columns)], inplace=True, lazy=True)
         return rows
+
+
+def columns_of(rows: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Return `rows[names]`. It finds the columns by their places, which takes pandas half as long."""
+    present, wanted = rows.columns.tolist(), list(names)
+    if wanted == present:
+        return rows.copy(deep=False)
+    places = {name: place for place, name in enumerate(present)}
+    return rows.take([places[name] for name in wanted], axis=1)
 
 
 def ticks_of(times: pd.Series) -> np.ndarray:

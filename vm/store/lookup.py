@@ -1,6 +1,6 @@
 """Looking up text among very many values. pandas would convert them one by one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,15 @@ def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np
     """Return each text's first place among the `choices`, or -1."""
     places = pc.index_in(_as_arrow(texts), value_set=_as_arrow(choices))
     return np.asarray(pc.coalesce(places, _NOWHERE), dtype=np.intp)
+
+
+def has_key_of(rows: pd.DataFrame, others: pd.DataFrame, key: Sequence[str]) -> NDArray[np.bool_]:
+    """Mark the rows that agree with one of the `others` in all the columns of `key`, whatever their types."""
+    codes = np.zeros(len(rows) + len(others), np.intp)
+    for name in key:
+        values = pd.concat([rows[name], others[name]], ignore_index=True).array
+        codes = pd.factorize(codes * len(codes) + values.factorize(use_na_sentinel=False)[0])[0]
+    return np.isin(codes[: len(rows)], codes[len(rows) :], kind="table")
 
 
 def factorized(texts: pd.Series) -> tuple[NDArray[np.intp], list[str]]:

@@ -18,9 +18,10 @@ from cachetools import LRUCache, cached
 
 from vm.config import Address
 from vm.errors import ConflictError, DamagedStoreError
-from vm.schemas.table import Table
+from vm.schemas.table import Table, columns_of
 from vm.store import archive, housekeeping, parquet
 from vm.store.folders import Folder, folder_at
+from vm.store.lookup import as_indexer, has_key_of
 from vm.store.manifest import FORMAT_VERSION, MANIFEST, OBJECTS, Manifest, Part, read_head, read_part
 from vm.store.rebasing import REWRITTEN_IN, rebased_state
 
@@ -80,19 +81,19 @@ class Store:
         frames = [frame for frame in frames if len(frame)]
         # Only the outermost weeks can hold rows beyond the bounds.
         if frames and since is not None:
-            frames[0] = frames[0][frames[0][table.week_of].array >= since]
+            frames[0] = _where(frames[0], frames[0][table.week_of].array >= since)
         if frames and until is not None:
-            frames[-1] = frames[-1][frames[-1][table.week_of].array <= until]
+            frames[-1] = _where(frames[-1], frames[-1][table.week_of].array <= until)
         frames = [frame for frame in frames if len(frame)] or [table.empty()]
         rows = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0].reset_index(drop=True)
-        return rows[list(columns)] if columns and list(columns) != rows.columns.tolist() else rows
+        return columns_of(rows, columns) if columns else rows
 
     def upsert(self, table: Table, rows: pd.DataFrame, *, series: str = "") -> None:
         """Stage rows in place of any that have the same key in the same week. A commit validates them."""
         if len(rows):
             rows = table.typed(rows)
             if self._is_writer:
-                self._unvalidated.setdefault(table, []).append(rows.iloc[:, : len(table.columns)])
+                self._unvalidated.setdefault(table, []).append(columns_of(rows, table.columns))
             for name, new in self._by_part(table, series, rows):
                 kept = self._without(table, name, new)
                 self._staged[name] = pd.concat([kept, new] if len(kept) else [new], ignore_index=True)
@@ -276,17 +277,14 @@ class Store:
         days = rows[table.week_of].to_numpy("datetime64[us]").astype("datetime64[D]")
         mondays = days - (days - _A_MONDAY) % np.timedelta64(7, "D")
         for monday in np.unique(mondays[~np.isnat(mondays)]):
-            is_within = mondays == monday
-            yield _part_name(folder, str(monday)), rows if is_within.all() else rows[is_within]
+            yield _part_name(folder, str(monday)), _where(rows, mondays == monday)
 
     def _without(self, table: Table, name: str, rows: pd.DataFrame) -> pd.DataFrame:
         """Return a file's rows, less those that have the key of any of `rows`."""
         if not len(self._staged.get(name, self.head.files.get(name, ()))):
             return table.empty()
         old = self._part(table, name)
-        key = list(table.key)
-        is_gone = pd.concat([old[key], rows[key]]).duplicated(keep="last").to_numpy()[: len(old)]
-        return old[~is_gone] if is_gone.any() else old
+        return _where(old, ~has_key_of(old, rows, table.key))
 
 
 def folder_of(table: Table, series: str = "") -> str:
@@ -298,6 +296,11 @@ def _load(
     folder: Folder, root: object, table: Table, part: Part, columns: tuple[str, ...] | None
 ) -> pd.DataFrame:
     return table.completed(parquet.load(folder, root, part, columns), columns)
+
+
+def _where(rows: pd.DataFrame, is_kept: np.ndarray) -> pd.DataFrame:
+    """Return the marked rows. Those that follow each other, as they mostly do, are not copied."""
+    return rows.iloc[as_indexer(np.flatnonzero(is_kept))]
 
 
 def _encoded(content: pd.DataFrame | bytes, commit: int) -> bytes:

@@ -44,7 +44,7 @@ class Interpreter:
         rows = results["row"].to_numpy()
         members = self._members(rows, results["wafers"].to_numpy())
         free = np.flatnonzero((results["wafers"] == 1) & (results["decision"] != "release"))
-        labels = (self.runs[name].to_numpy()[rows[free]] for name in ("tool", "context", "lot"))
+        labels = (self.runs[name].take(rows[free]) for name in ("tool", "context", "lot"))
         streaks = [free[streak] for streak in repeated_streaks(results["value"].to_numpy()[free], labels)]
         reasons = np.full(len(rows), "", object)
         place = self._measured_place(results, streaks) if streaks else 0
@@ -151,8 +151,9 @@ class Interpreter:
 
 def _gauges(names: pd.Series) -> Ints:
     """Number the gauges, with -1 for the reference. It is no busiest one, since that would change often."""
-    counts = names[names != ""].value_counts()
-    if counts.sum() < FEWEST_MEASUREMENTS:  # too few to set the scale of those that name no gauge
+    is_named = names.array != ""
+    if is_named.sum() < FEWEST_MEASUREMENTS:  # too few to set the scale of those that name no gauge
         return np.full(len(names), -1)
+    counts = names[is_named].value_counts()
     reference = min(counts.index[counts >= _MAIN_GAUGE * counts.max()], default="")
     return np.asarray(pd.factorize(names.mask(names == reference))[0])

@@ -15,7 +15,7 @@ _UNLIKELY = 1e-4
 _RARE = 0.15  # of the results; fewer repeats do little harm, and may be a process at rest
 
 
-def repeated_streaks(values: Floats, groupings: Iterable[np.ndarray]) -> list[Ints]:
+def repeated_streaks(values: Floats, groupings: Iterable[pd.Series]) -> list[Ints]:
     """Return the places of each streak of equal values that is one measurement, in process order.
 
     An export may hold a value until the next of all, or the next of its tool, context or lot. So streaks are

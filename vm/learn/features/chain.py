@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Mask, Singles
-from vm.learn.features.sums import EdgeSums
+from vm.learn.features.sums import EdgeSums, sums_before
 
 NEARBY = 6.0  # typical gaps: the reach of a run's neighbourhood, and the longest wait within a burst
 _LONG_IDLE = 100.0  # typical gaps; taken to precede a strand's first run
@@ -89,23 +89,20 @@ class Chain:
 
     def steps(self, values: Floats) -> Floats:
         """Return each run's values minus the last known ones on its strand, or NaN where there are none."""
-        ordered = values[self.order]
-        change = ordered - np.roll(self._carried(ordered, ~np.isnan(ordered)), 1, axis=0)
-        change[np.isinf(self.gaps)] = np.nan
-        return np.asarray(change[self.place])
+        before = self._carried(values)[self.place - 1]
+        before[np.isinf(self.gaps[self.place])] = np.nan
+        return np.asarray(values - before)
 
     def latest(self, values: Floats) -> Floats:
         """Return for each run the last values up to it on its strand that are not NaN."""
-        ordered = values[self.order]
-        return self._carried(ordered, ~np.isnan(ordered))[self.place]
+        return self._carried(values)[self.place]
 
     def nearby_means(self, values: Floats | Mask, runs: int) -> Floats:
         """Return the mean over each run and so many on either side of it, on its strand."""
-        place = np.arange(len(values))
-        first = np.maximum(place - runs, self._bounds[0])
-        end = np.minimum(place + runs + 1, self._bounds[1])
+        first = np.maximum(self.place - runs, self._bounds[0][self.place])
+        end = np.minimum(self.place + runs + 1, self._bounds[1][self.place])
         sums = self._running(values)
-        return np.asarray((sums[end] - sums[first]) / np.maximum(end - first, runs)[:, None])[self.place]
+        return np.asarray((sums[end] - sums[first]) / np.maximum(end - first, runs)[:, None])
 
     def differences(self, values: Floats | Singles, runs: Ints) -> tuple[Floats, Floats]:
         """Return the mean of each column's `runs` values from each run on, minus that of those before it.
@@ -135,15 +132,16 @@ class Chain:
 
     def _running(self, values: np.ndarray) -> Floats:
         """Return the sums of the values before each place in the order, and then of all."""
-        sums = np.zeros((len(values) + 1, values.shape[1]))
-        sums[1:] = values[self.order]
-        return sums.cumsum(axis=0, out=sums)
+        return sums_before(values[self.order])
 
-    def _carried(self, ordered: Floats, is_known: Mask) -> Floats:
-        if is_known.all():
-            return ordered
-        anchors = np.arange(len(ordered))[:, None] * (is_known | np.isinf(self.gaps)[:, None])
-        return np.take_along_axis(ordered, np.maximum.accumulate(anchors), axis=0)
+    def _carried(self, values: Floats) -> Floats:
+        """Return the values in the order, with each NaN replaced by the last number on its strand."""
+        ordered = values[self.order]
+        cells = np.flatnonzero((np.isnan(ordered) & np.isfinite(self.gaps)[:, None]).T)
+        columns, places = np.divmod(cells, len(ordered))
+        onsets = places[self._starts(np.diff(cells, prepend=0) > 1)]
+        ordered[places, columns] = ordered[onsets - 1, columns]
+        return ordered
 
     def _sums(self, values: Singles, rows: Ints | slice) -> EdgeSums:
         return EdgeSums(self.gaps, values[self.order], self.place[rows])

@@ -39,11 +39,18 @@ class Shrinkage(NamedTuple):
     noise: float = 1.0
 
 
+class Line(NamedTuple):
+    """A candidate that is a straight line through the modes of a block."""
+
+    block: int
+    scales: Floats  # the standard deviation of the slope on each mode
+
+
 class Effects(NamedTuple):
     """Variances, as shares of the target's."""
 
     columns: Floats  # of the slope on each column
-    groups: Floats  # of the line through each group of coordinates
+    lines: Floats
     shrinkage: Shrinkage
 
 
@@ -53,8 +60,9 @@ class Search:
 
     kernels: Floats  # (kernels, wafers, wafers)
     columns: Floats  # (wafers, columns)
-    groups: Sequence[Floats]  # each (wafers, coordinates)
-    log_odds: Floats  # the prior ones of each column, and then of each group
+    blocks: Sequence[Floats]  # each (wafers, modes)
+    lines: Sequence[Line]
+    log_odds: Floats  # the prior ones of each column, and then of each line
     settings: Settings
 
     @classmethod
@@ -63,16 +71,18 @@ class Search:
         wafers: Wafers,
         layers: Floats,
         columns: Floats,
-        groups: Sequence[Floats],
+        blocks: Sequence[Floats],
+        lines: Sequence[Line],
         odds: Floats,
         settings: Settings,
     ) -> "Search":
         """Set up a search on wafers whose time is in typical gaps.
 
         `layers` (wafers, layers, columns) has their own scores first and the smoothed ones last. The
-        candidates are the `columns` and the `groups`.
+        candidates are the `columns` and the `lines`.
         """
-        return cls(_stand_in(wafers, layers[:, 0], layers[:, -1]), columns, groups, np.log(odds), settings)
+        kernels = _stand_in(wafers, layers[:, 0], layers[:, -1])
+        return cls(kernels, columns, blocks, lines, np.log(odds), settings)
 
     def effects(self, target: Floats) -> Effects:
         """Add candidates while the evidence favours one. `target` is standardised, or NaN where hidden."""
@@ -94,12 +104,25 @@ class Search:
                 kernels, expected, np.append(scale * variances, added), y, self.settings
             )
         factors = (min(variances[own].sum() / before[own].sum(), 1) for own in (_SENSORS, _DRIFT, _NOISE))
-        columns, groups = np.split(variances[len(before) :] @ found, [self.columns.shape[1]])
-        return Effects(columns, groups, Shrinkage(*factors))
+        columns, lines = np.split(variances[len(before) :] @ found, [self.columns.shape[1]])
+        return Effects(columns, lines, Shrinkage(*factors))
 
     def _candidate(self, number: int) -> Floats:
-        count = self.columns.shape[1]
-        return np.asarray(self.columns[:, [number]] if number < count else self.groups[number - count])
+        if number < self.columns.shape[1]:
+            return self.columns[:, [number]]
+        block, scales = self.lines[number - self.columns.shape[1]]
+        return np.asarray(self.blocks[block] * scales)
+
+    def _fit_lines(self, rows: Ints, root: Floats, whitened: Floats) -> Floats:
+        """Return `_fit` for each line. Those through one block share the work of whitening it."""
+        fits = np.empty((2, len(self.lines), len(_RATIOS)))
+        for alike in members(np.array([len(line.scales) for line in self.lines], np.intp)).values():
+            blocks, which = np.unique([self.lines[number].block for number in alike], return_inverse=True)
+            scales = np.array([self.lines[number].scales for number in alike])
+            modes = root @ np.array([self.blocks[block][rows] for block in blocks])
+            sizes, vectors = np.linalg.eigh((modes.mT @ modes)[which] * scales[:, None] * scales[..., None])
+            fits[:, alike] = _fit(sizes.clip(0), np.vecmat((whitened @ modes)[which] * scales, vectors))
+        return fits
 
     def _strongest(self, rows: Ints, root: Floats, y: Floats) -> tuple[Floats, float] | None:
         """Test one more effect, with the scale of all else profiled out, and return None if it is unlikely.
@@ -111,15 +134,10 @@ class Search:
         total = whitened @ whitened + 1e-12
         columns = root @ self.columns[rows]
         of_columns = _fit((columns**2).sum(axis=0)[:, None], (whitened @ columns)[:, None])
-        of_groups = np.empty((2, len(self.groups), len(_RATIOS)))
-        for alike in members(np.array([group.shape[1] for group in self.groups], np.intp)).values():
-            groups = root @ np.array([self.groups[number][rows] for number in alike])
-            sizes, vectors = np.linalg.eigh(groups.mT @ groups)
-            of_groups[:, alike] = _fit(sizes.clip(0), np.einsum("gk,gkj->gj", whitened @ groups, vectors))
-        penalty, explained = np.concatenate([of_columns, of_groups], axis=1)
+        penalty, explained = np.concatenate([of_columns, self._fit_lines(rows, root, whitened)], axis=1)
         scales = np.maximum(total - explained, 1e-6 * total) / len(y)
         priors = np.repeat(
-            [settings.column_effect, settings.block_effect], [columns.shape[1], len(self.groups)], axis=0
+            [settings.column_effect, settings.block_effect], [columns.shape[1], len(self.lines)], axis=0
         )
         log_prior = -((np.log(_RATIOS * scales / priors[:, :1]) / priors[:, 1:]) ** 2) / 2
         log_prior -= logsumexp(log_prior, axis=1, keepdims=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from vm.learn.arrays import Floats, Ints, Singles, evenly
 from vm.learn.features.blocks import Block, Shapes, find_collinear
-from vm.learn.features.effects import Search, Shrinkage
+from vm.learn.features.effects import Line, Search, Shrinkage
 from vm.learn.features.scores import Scores
 from vm.learn.gp.kernels import Dot, Kernel
 from vm.learn.saved import Saved
@@ -71,13 +71,14 @@ class Signals(Saved):
             candidates = np.hstack([candidates, of_parts.soft(measured.X[:, parts], measured.regime)])
 
         blocks, lines = _candidate_lines(sample, columns, self.plain, traces, settings)
-        modes = {name: block.scores(measured) for name, block in blocks.items()}
-        groups = [line.points(modes[line.coordinate]) for line in lines]
+        modes = [np.nan_to_num(block.scores(measured)) for block in blocks.values()]
+        numbers = {name: number for number, name in enumerate(blocks)}
+        tried = [Line(numbers[line.coordinate], np.sqrt(line.weights)) for line in lines]
         kinds = [(settings.column_odds, layers.shape[2]), (settings.part_odds, len(parts))]
         odds = np.concatenate(
             [*(np.full(count, total / max(count, 1)) for total, count in kinds), [*lines.values()]]
         )
-        search = Search.among(measured, layers[rows].astype(float), candidates, groups, odds, settings)
+        search = Search.among(measured, layers[rows].astype(float), candidates, modes, tried, odds, settings)
         found = [search.effects(target) for target in targets[:, rows]]
 
         slopes = np.array([effects.columns for effects in found])
@@ -87,7 +88,7 @@ class Signals(Saved):
             settings.declared_variance * columns.is_linear[blocks[line.coordinate].columns].all()
             for line in lines
         ]
-        variances = np.maximum([effects.groups for effects in found], least)
+        variances = np.maximum([effects.lines for effects in found], least)
         used = {line: place for place, line in enumerate(lines) if variances[:, place].any()}
         expectations = [
             Expectation(

@@ -1,4 +1,4 @@
-"""Sums over exponentially weighted edges, in blocks of runs so that matrix products do the work."""
+"""Sums along a chain, in blocks of runs so that matrix products do the work."""
 
 import numpy as np
 from scipy.linalg.lapack import stbtrs
@@ -41,6 +41,20 @@ class EdgeSums:
         sums = (np.tril(within) if is_past_only else within) @ self._wanted
         sums += to_ends[self._blocks].mT @ incoming[self._blocks]
         return np.asarray(sums.reshape(len(since) * _BLOCK, -1)[self._places])
+
+
+def sums_before(values: np.ndarray) -> Floats:
+    """Return the sums of the rows before each one, and then of all. The `values` must be finite.
+
+    >>> sums_before(np.ones((3, 1))).ravel()
+    array([0., 1., 2., 3.])
+    """
+    count, width = values.shape
+    padded = np.zeros(((count // _BLOCK + 1) * _BLOCK, width))
+    padded[1 : count + 1] = values
+    sums = np.tri(_BLOCK) @ padded.reshape(count // _BLOCK + 1, _BLOCK, width)
+    sums[1:] += sums[:-1, -1:].cumsum(axis=0)
+    return np.asarray(sums.reshape(padded.shape)[: count + 1])
 
 
 def _decay(reaches: Floats) -> Singles:

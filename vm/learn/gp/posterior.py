@@ -48,7 +48,8 @@ class ProcessPosteriors:
         self._jumps = np.zeros((len(processes), len(self._gaps)))  # their variances
         matrices = [np.zeros((len(y), len(y))) for _ in processes]
         for rows in self._chunks(len(y)):  # only the lower triangle is read
-            left, right = ([points[part] for points in self._points] for part in (rows, slice(rows.stop)))
+            left = [points[rows] for points in self._points]
+            right = [points[: rows.stop] for points in self._points] if rows.start else left
             blocks = self._covariances(inputs[rows], left, inputs[: rows.stop], right)
             for matrix, block in zip(matrices, blocks, strict=True):
                 matrix[rows, : rows.stop] = block

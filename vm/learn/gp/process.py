@@ -120,9 +120,16 @@ class Process(Saved):
 def sensor_kernels(hyper: Hyperparameters, a: Points, b: Points) -> list[Singles]:
     """Return each sensor kernel between each point of `a` and each of `b`."""
     return [
-        kernel.values((a.values * weights.ravel()) @ b.values.T, a.squares[:, n], b.squares[:, n])
+        kernel.values(_products(a, b, weights.ravel()), a.squares[:, n], b.squares[:, n])
         for n, (kernel, weights) in enumerate(zip(hyper.sensors, hyper.weights, strict=True))
     ]
+
+
+def _products(a: Points, b: Points, weights: Singles) -> Singles:
+    if a is b:  # NumPy multiplies a matrix by its own transpose in half the time
+        scaled = a.values * np.sqrt(weights)
+        return np.asarray(scaled @ scaled.T)
+    return np.asarray((a.values * weights) @ b.values.T)
 
 
 def fixed_covariance(levels: Levels, pairs: Pairs) -> Floats:
