@@ -38,6 +38,15 @@ def test_rows_are_replaced_by_key_and_read_by_time(tmp_path):
     assert list(Store(tmp_path).read(NOTES, since=day(5), until=day(6))["id"]) == ["b", "c"]
 
 
+def test_a_row_is_replaced_only_if_its_whole_key_agrees():
+    table = Table("notes", "", NOTES.columns, ("id", "at"), "at")
+    store = Store()
+    store.upsert(table, notes(("a", 1, "kept"), ("b", 1, "old"), ("b", 2, "kept")))
+    store.upsert(table, notes(("a", 2, "new"), ("b", 1, "new")))
+    expected = notes(("a", 1, "kept"), ("a", 2, "new"), ("b", 1, "new"), ("b", 2, "kept"))
+    assert store.read(table).sort_values(["id", "at"]).to_numpy().tolist() == expected.to_numpy().tolist()
+
+
 @pytest.mark.parametrize("spoil", [{"id": "a"}, {"at": pd.NaT}, {"text": 2.7}])
 def test_rows_that_breach_their_contract_are_never_committed(tmp_path, spoil):
     with writing(tmp_path) as store:

@@ -118,6 +118,24 @@ def test_without_variances_the_means_stay_and_the_median_held_out_variance_stand
     np.testing.assert_allclose(variances[0], np.median(left_out), atol=3e-3)
 
 
+def test_with_many_measurements_later_processes_take_what_the_first_leave_open(case, monkeypatch):
+    monkeypatch.setattr("vm.learn.gp.posterior._VARIANCE_WORK", len(MEASURED) ** 2)
+    hyper = replace(case.process.hyper, skew=0.0)
+    cases = [
+        SimpleNamespace(**vars(case) | {"process": replace(case.process, hyper=replace(hyper, noise=noise))})
+        for noise in (0.1, 0.4, 1.0)
+    ]
+    processes = [own.process for own in cases]
+    given = ProcessPosteriors(processes, KERNELS, case.inputs[MEASURED], case.y[MEASURED], np.ones(30))
+    means, variances, _ = given.predict(case.inputs[UNMEASURED])
+
+    exact = [conditioned(own, UNMEASURED, MEASURED) for own in cases]
+    first, second, _ = (covariance.diagonal() for _, covariance in exact)
+    more_noise = (1.0 - (0.1 + 0.4) / 2) * case.process.levels.within**2
+    np.testing.assert_allclose(means, [mean for mean, _ in exact], atol=3e-3)
+    np.testing.assert_allclose(variances, [first, second, (first + second) / 2 + more_noise], atol=3e-3)
+
+
 def test_holding_out_a_group_equals_conditioning_on_the_others(case):
     groups, given = np.sqrt(np.arange(30)).astype(int), posterior(case, MEASURED)
     moments = given.held_out(groups)[:2, 0]

@@ -1,6 +1,7 @@
 """Processes given measurements. The factors are kept, so that an estimate takes only products."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from vm.learn.threads import in_threads
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
 _MANY_PAIRS = 1_000_000
+_VARIANCE_WORK = 1_000_000  # for each wafer: processes, times the square of the measurements
+_FEWEST_FOR_VARIANCES = 2  # processes
 _BAND = 128  # rows of a triangular matrix
 
 
@@ -66,8 +69,6 @@ class ProcessPosteriors:
         self._alphas = [
             (root @ latent) @ root for root, latent in zip(self._roots, self._latent, strict=True)
         ]
-        left_out = np.array([1 / np.vecdot(root.T, root.T) for root in self._roots])
-        self._usual_variances = np.median(left_out - self._excess, axis=1)
         self._news = [self._due_to(number, np.flatnonzero(self._is_new)) for number in range(len(processes))]
 
     def predict(self, inputs: Inputs, *, has_variances: bool = True) -> Floats:
@@ -82,22 +83,38 @@ class ProcessPosteriors:
         def fill(rows: slice) -> None:
             chunk = inputs[rows]
             points = [process.points(chunk) for process in self._processes]
-            own = diagonals(self._kernels, chunk)
-            jumps = self._jumps @ self._gaps.passed(chunk).T
-            for number, cross in enumerate(self._covariances(chunk, points, self.inputs, self._points)):
-                process = self._processes[number]
+            crosses = list(self._covariances(chunk, points, self.inputs, self._points))
+            variances = self._variances(chunk, points, crosses) if has_variances else self._usual_variances
+            for number, (process, cross) in enumerate(zip(self._processes, crosses, strict=True)):
                 mean = cross @ self._alphas[number]
                 news = cross @ self._news[number]
-                variance = self._usual_variances[number, None]
-                if has_variances:
-                    prior, noise = process.variances(chunk, own, points[number])
-                    explained = _explained(self._roots[number], cross)
-                    variance = np.maximum(prior + jumps[number] - explained, 0) + noise
-                moments[:2, number, rows] = process.moments(mean, variance, chunk)
+                moments[:2, number, rows] = process.moments(mean, variances[number], chunk)
                 moments[2, number, rows] = news * process.levels.scale(chunk.labels["regime"])
 
         in_threads(fill, self._chunks(len(inputs)), is_large=len(inputs) * len(self.inputs) > _MANY_PAIRS)
         return moments
+
+    def _variances(self, inputs: Inputs, points: list[Points], crosses: list[Floats]) -> Floats:
+        """Return each process's latent variances: its noise, and what the measurements leave open.
+
+        The latter takes work that grows with the square of the measurements. But the more there are, the
+        better the processes agree on it. So only the first few work it out, and the others take their mean.
+        """
+        own = diagonals(self._kernels, inputs)
+        pairs = zip(self._processes, points, strict=True)
+        priors, noises = np.stack([process.variances(inputs, own, its) for process, its in pairs], axis=1)
+        priors += self._jumps @ self._gaps.passed(inputs).T
+        count = max(_VARIANCE_WORK // len(self.inputs) ** 2, _FEWEST_FOR_VARIANCES)
+        left = np.maximum(priors[:count] - list(map(_explained, self._roots[:count], crosses)), 0)
+        noises[:count] += left
+        noises[count:] += left.mean(axis=0)
+        return np.asarray(noises)
+
+    @cached_property
+    def _usual_variances(self) -> Floats:
+        """Each process's median variance of a measured wafer that is left out: (processes, 1)."""
+        left_out = np.array([1 / np.vecdot(root.T, root.T) for root in self._roots])
+        return np.asarray(np.median(left_out - self._excess, axis=1, keepdims=True))
 
     def held_out(self, groups: Ints) -> Floats:
         """Return what `predict` does for the measured wafers, each without any measurement of its group."""

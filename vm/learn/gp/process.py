@@ -82,8 +82,10 @@ class Process(Saved):
             sensor_kernels(self.hyper, a, b), self.hyper.variances, strict=True
         ):
             kernel *= shared + peculiar * same_regime
-            total = total + kernel
-        return np.asarray(fixed_covariance(self.levels, pairs) + total)
+            total = np.add(kernel, total, out=kernel)
+        covariance = fixed_covariance(self.levels, pairs)
+        covariance += total
+        return covariance
 
     def variances(
         self, inputs: Inputs, diagonals: Floats, points: Points, factor: Floats | float = 1.0
