@@ -31,8 +31,13 @@ def task(set_up, tmp_path_factory) -> Task:
 
 
 @pytest.fixture(scope="module")
-def state(task) -> TargetState:
-    return estimate_target(task, estimate_target(task, TargetState()).state).state
+def just_fitted(task) -> TargetState:
+    return estimate_target(task, TargetState()).state
+
+
+@pytest.fixture(scope="module")
+def state(task, just_fitted) -> TargetState:
+    return estimate_target(task, just_fitted).state
 
 
 def with_window(task, **changes) -> Task:
@@ -42,6 +47,12 @@ def with_window(task, **changes) -> Task:
 def other_sensors(task):
     X = task.window.X.copy()
     X[task.window.measurements["row"].iloc[-1]] *= 1.01
+    return with_window(task, X=X)
+
+
+def other_later_sensors(task):
+    X = task.window.X.copy()
+    X[145] *= 1.01
     return with_window(task, X=X)
 
 
@@ -87,11 +98,14 @@ def first_estimates(task):
     )
 
 
-@pytest.mark.parametrize(
-    "change",
-    [other_sensors, other_value, one_more, one_fewer, other_lots, maintenance, a_shift, first_estimates],
-)
-def test_a_state_from_other_inputs_gives_the_answer_of_its_model_alone(task, state, change):
+OF_SENSORS = [other_sensors, other_later_sensors, other_lots]
+OF_RESULTS = [other_value, one_more, one_fewer, maintenance, a_shift, first_estimates]
+
+
+@pytest.mark.parametrize("which", ["just_fitted", "state"])
+@pytest.mark.parametrize("change", OF_SENSORS + OF_RESULTS)
+def test_a_state_from_other_inputs_gives_the_answer_of_its_model_alone(task, which, change, request):
+    state = request.getfixturevalue(which)
     before, kept, afresh = (
         estimate_target(*arguments, may_refit=False).estimates
         for arguments in ((task, state), (change(task), state), (change(task), TargetState(state.fitted)))

@@ -98,6 +98,12 @@ def test_other_measurements_on_a_kept_graph_equal_a_fresh_start(history):
     np.testing.assert_array_equal(kept.predict(RUN).estimate, fresh.predict(RUN).estimate)
 
 
+def test_wafers_beyond_the_measurements_leave_no_trace_on_a_kept_graph(history):
+    posterior, wafers, y, _ = history
+    kept, fresh = posterior.given(y[:300]), posterior.model.condition(wafers[:300], y[:300])
+    np.testing.assert_array_equal(kept.predict(RUN[:300]).estimate, fresh.predict(RUN[:300]).estimate)
+
+
 def busy_line(count, idle_at=()):
     """Runs without lots, whose sensors all follow two states of the tool. The target drifts besides."""
     rng = np.random.default_rng(0)

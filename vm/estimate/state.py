@@ -103,17 +103,14 @@ class Conditioned:
         """Condition on the runs up to the newest measured one. `earlier` was given the same first runs."""
         measured = np.flatnonzero(~np.isnan(y))
         rows = slice(measured[-1] + 1)
-        if earlier and earlier.fitted is fitted and earlier.is_given(y, era):
+        y, era = y[rows], era[rows]
+        if not (earlier and earlier.fitted is fitted and earlier.shares_eras(era)):
+            posterior = fitted.model.condition(fitted.wafers(window[rows], era), y)
+        elif earlier.is_given(y, era):
             return earlier
-        if (
-            earlier
-            and earlier.fitted is fitted
-            and np.array_equal(earlier.era, era[rows][: len(earlier.era)])
-        ):
-            posterior = earlier.joined(window[rows], era[rows]).given(y[rows])  # which scales no run again
         else:
-            posterior = fitted.model.condition(fitted.wafers(window[rows], era[rows]), y[rows])
-        return cls(fitted, y[rows], era[rows], posterior, posterior.predict(measured))
+            posterior = earlier.joined(window[rows], era).given(y)  # which scales no run again
+        return cls(fitted, y, era, posterior, posterior.predict(measured))
 
     @cached_property
     def reliance(self) -> dict[str, float]:
@@ -125,13 +122,12 @@ class Conditioned:
         return dict(zip(names, sizes / (_NOTICEABLE * np.median(self.held_out.std)), strict=True))
 
     def is_given(self, y: Floats, era: Ints) -> bool:
-        """Return whether it has just these measurements, and its runs lie in these eras."""
-        count = len(self.y)
-        return (
-            np.array_equal(self.y, y[:count], equal_nan=True)
-            and bool(np.isnan(y[count:]).all())
-            and np.array_equal(self.era, era[:count])
-        )
+        """Return whether it has just these runs, with these measurements and in these eras."""
+        return np.array_equal(self.y, y, equal_nan=True) and np.array_equal(self.era, era)
+
+    def shares_eras(self, era: Ints) -> bool:
+        """Return whether its runs lie in these eras, as far as both go."""
+        return np.array_equal(self.era[: len(era)], era[: len(self.era)])
 
     def joined(self, window: Window, era: Ints) -> Posterior:
         """Return the posterior with the window's later runs joined to its graph."""
@@ -178,7 +174,8 @@ class TargetState:
     borrowed: Borrowed | None = None
 
     def valid_for(self, window: Window) -> Self:
-        """Return the state, or only its model if any run up to the newest measured one has changed."""
-        if self.window and self.screened and window.begins_like(self.window, len(self.screened.y)):
+        """Return the state, or only its model if any run that the rest was made from has changed."""
+        count = max((len(part.y) for part in (self.screened, self.conditioned) if part), default=0)
+        if self.window and window.begins_like(self.window, count):
             return self
         return type(self)(self.fitted)

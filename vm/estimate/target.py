@@ -69,9 +69,8 @@ def estimate_target(task: Task, state: TargetState, *, may_refit: bool = True) -
     maps = measured_maps(screened.rows, task.sites)
     if may_refit and _is_refit_due(task, state.fitted, screened, maps):
         model, record = _fit(task, y, era, maps)
-        # It is given every run, whereas later calls condition on those up to the newest measured one.
-        fitted = replace(model.fitted, values=screened.as_read[~np.isnan(screened.y)])
-        state = TargetState(fitted, window, screened)
+        model = replace(model, fitted=replace(model.fitted, values=screened.as_read[~np.isnan(screened.y)]))
+        state = TargetState(model.fitted, window, screened, model)
     elif state.fitted:
         model = Conditioned.of(state.fitted, window, y, era, state.conditioned)
         record = None

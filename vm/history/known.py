@@ -15,7 +15,7 @@ from vm.schemas.results import DECISIONS
 from vm.schemas.shapes import SHAPES
 from vm.schemas.table import ticks_of
 from vm.store import Store
-from vm.store.lookup import places_in
+from vm.store.lookup import as_indexer, places_in
 
 # The columns of the runs table that estimating uses. The others are ingest's bookkeeping.
 _OF_A_RUN = [
@@ -115,7 +115,7 @@ class History:
         ready = np.flatnonzero(self.versions["ready_at"].array <= cutoff)
         newest = np.full(len(numbers) + 1, -1)  # each run's version; the last place stands for no run
         np.maximum.at(newest, numbers[ready], ready)
-        runs = self.versions.take(ready[newest[numbers[ready]] == ready])
+        runs = self.versions.iloc[as_indexer(ready[newest[numbers[ready]] == ready])]
         is_known = newest[self._runs_of_measurements] >= 0
         if not has_all_files:
             numbers = numbers[self.versions["started_at"].array <= cutoff]

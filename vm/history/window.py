@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple, Self
 
@@ -327,9 +327,9 @@ def _measurements_of(runs: pd.DataFrame, known: Known, role: str) -> pd.DataFram
 
 def _by_position(block: _Block, route: str) -> _Block:
     """Keep the columns that these runs have, with the chambers of `route` renamed to their positions."""
-    given = np.flatnonzero(~np.isnan(block.values).all(axis=0)).tolist()
-    places = {name: place for place in given if (name := _renamed(block.names[place], route))}
-    return _Block(block.rows, list(places), block.values.take(list(places.values()), axis=1))
+    names = _names_on(route, tuple(block.names))
+    places = np.flatnonzero(names.astype(bool) & ~np.isnan(block.values).all(axis=0))
+    return _Block(block.rows, names[places].tolist(), block.values.take(places, axis=1))
 
 
 def by_positions(names: list[str], routes: Iterable[str]) -> list[str]:
@@ -337,7 +337,11 @@ def by_positions(names: list[str], routes: Iterable[str]) -> list[str]:
     return sorted({renamed for route in routes for name in names if (renamed := _renamed(name, route))})
 
 
-@cache
+@lru_cache(maxsize=256)
+def _names_on(route: str, names: tuple[str, ...]) -> np.ndarray:
+    return np.array([_renamed(name, route) for name in names], object)
+
+
 def _renamed(name: str, route: str) -> str | None:
     """Return a feature's name on a route, or None if its chamber is not on it."""
     feature = Feature.parse(name)

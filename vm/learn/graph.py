@@ -52,6 +52,12 @@ class Graph:
                 steps[near[is_affected]] = self.teacher.steps(nearby[is_needed])[is_affected[is_needed]]
         return graph
 
+    def until(self, count: int) -> Self:
+        """Return the graph of the first `count` wafers, as if the others had never come."""
+        if count == len(self.wafers):
+            return self
+        return self.of(self.mapping, self.teacher, self.excursions, (self.first + self.later)[:count])
+
     def scaled(self, rows: Ints) -> ScaledWafers:
         """Return the wafers at the ascending `rows`, as the sensors read."""
         count = len(self.first)

@@ -118,10 +118,11 @@ class Posterior:
 
     @without_library_threads
     def given(self, y: Floats) -> "Posterior":
-        """Condition on other measurements of the same wafers, without scaling their readings again."""
-        y = self.model.link.forward(y, self._base.level)
-        graph, baseline = (part.ensemble.condition(part.graph, y) for part in self._parts)
-        return Posterior(self.model, graph, baseline, y, self._base)
+        """Condition on other measurements, without scaling any reading again. Wafers beyond `y` are dropped."""
+        base = Base(*(values[: len(y)] for values in self._base))
+        y = self.model.link.forward(y, base.level)
+        graph, baseline = (part.ensemble.condition(part.graph.until(len(y)), y) for part in self._parts)
+        return Posterior(self.model, graph, baseline, y, base)
 
     @without_library_threads
     def without_cotraining(self) -> "Posterior":

@@ -211,16 +211,16 @@ class Teacher(Saved):
         target = Levels.fit(y[rows], wafers.regime[rows]).standardise(y[rows], wafers.regime[rows])
         steps = self.steps(scaled)
         real = []
+        before = None  # the evidence for `z`
         for row, place in zip(*np.nonzero(steps), strict=True):
             is_after = (wafers.time[rows] >= wafers.time[row]) & (wafers.tool[rows] == wafers.tool[row])
             if is_after.sum() >= settings.measured_since:
                 corrected = z.copy()
                 corrected[is_after, self.watched[place]] -= steps[row, place]
-                gain = evidence(wafers[rows], corrected, target, settings) - evidence(
-                    wafers[rows], z, target, settings
-                )
-                if gain > settings.step_evidence:
-                    z = corrected
+                before = evidence(wafers[rows], z, target, settings) if before is None else before
+                after = evidence(wafers[rows], corrected, target, settings)
+                if after - before > settings.step_evidence:
+                    z, before = corrected, after
                 else:
                     real.append((wafers.name[row], place))
         return np.array(real, np.intp).reshape(-1, 2)

@@ -87,7 +87,8 @@ def _both(z: Singles, knots: Singles) -> Singles:
     normal = np.zeros_like(z)
     count = max(_BLOCK // (z.shape[1] * len(middles)), 1)
     for start in range(0, len(z), count):  # a ramp between each two knots; tied ones make a step
-        ramps = (z[start : start + count] - middles[:, None]) / widths[:, None]
+        ramps = z[start : start + count] - middles[:, None]
+        ramps /= widths[:, None]
         normal[start : start + count] = ramps.clip(-0.5, 0.5, out=ramps).sum(axis=0)
     size = np.abs(z) / np.float32(_BEND)  # NumPy's own arcsinh takes ten times as long
     return np.array([normal / 2, np.copysign(_BEND * np.log(size + np.sqrt(size * size + 1)), z)])
