@@ -14,8 +14,10 @@ _STRAY = 0.05  # of the shorter side; so many runs may be on the wrong one, such
 
 def revised_steps(window: Window) -> dict[str, bool]:
     """Map the duration of each recipe step that came or went for good to whether it was there before."""
-    names = [name for name in window.columns if Feature.parse(name).statistic == "duration"]
-    has_step = ~np.isnan(window.matrix(names))
+    columns, X = window.basics
+    places = [place for place, name in enumerate(columns) if Feature.parse(name).statistic == "duration"]
+    names = [columns[place] for place in places]
+    has_step = ~np.isnan(X[:, places])
     revised: dict[str, bool] = {}
     for regime in np.flatnonzero(np.bincount(window.regime) >= 2 * _FEWEST_RUNS):
         own = has_step[window.regime == regime]

@@ -62,9 +62,11 @@ def add_jumps(
     """
     first = int(steps.any(axis=1).argmax())  # the factor's earlier rows stay as they are
     corner = root[first:, first:]
-    whitened = corner @ steps[first:]
-    seen = np.column_stack([whitened, root[first:] @ latent])
-    hidden = np.linalg.qr(corner[:, is_blind[first:]])[0]
+    steps = steps[first:]
+    # Single precision is enough to tell which jumps are likely.
+    whitened = np.matmul(corner, steps, dtype=np.float32)
+    seen = np.hstack([whitened, root[first:] @ latent[:, None]], dtype=np.float32)
+    hidden = np.linalg.qr(corner[:, is_blind[first:]])[0].astype(np.float32)
     seen -= hidden @ (hidden.T @ seen)
     variances = np.zeros(len(log_odds))
     for _ in range(_MOST_JUMPS):
@@ -73,8 +75,8 @@ def add_jumps(
         if probability < 0.5:
             break
         seen = _whitening(seen[:, :-1], found) @ seen
-    if variances.any():
-        root[first:] = _whitening(whitened, variances) @ root[first:]
+    if len(likely := np.flatnonzero(variances)):
+        root[first:] = _whitening(corner @ steps[:, likely], variances[likely]) @ root[first:]
     return variances
 
 
