@@ -1,8 +1,9 @@
 """What `estimate_target` keeps from one call to the next.
 
 Screening and conditioning depend only on the runs up to the newest measured one, so most calls can reuse
-them. Each kept part holds the inputs that it was made from, and is used only while they are the same. So
-any state is safe with any task: a result depends on nothing in the state but its model.
+them. A new model comes with all of the window's runs, and the next call drops the later ones. Each kept part
+holds the inputs that it was made from, and is used only while they are the same. So any state is safe with
+any task: a result depends on nothing in the state but its model.
 """
 
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ class Conditioned:
 
     @classmethod
     def of(cls, fitted: Fitted, window: Window, y: Floats, era: Ints, earlier: Self | None) -> Self:
-        """Condition on the runs up to the newest measured one. `earlier` was given the same first runs."""
+        """Condition on the runs up to the newest measured one. All of `earlier`'s runs are in the window."""
         measured = np.flatnonzero(~np.isnan(y))
         rows = slice(measured[-1] + 1)
         y, era = y[rows], era[rows]

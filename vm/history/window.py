@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple, Self
 
@@ -342,6 +342,7 @@ def _names_on(route: str, names: tuple[str, ...]) -> np.ndarray:
     return np.array([_renamed(name, route) for name in names], object)
 
 
+@cache
 def _renamed(name: str, route: str) -> str | None:
     """Return a feature's name on a route, or None if its chamber is not on it."""
     feature = Feature.parse(name)

@@ -118,7 +118,7 @@ class Posterior:
 
     @without_library_threads
     def given(self, y: Floats) -> "Posterior":
-        """Condition on other measurements, without scaling any reading again. Wafers beyond `y` are dropped."""
+        """Condition on other measurements, without scaling any run again. Wafers beyond `y` are dropped."""
         base = Base(*(values[: len(y)] for values in self._base))
         y = self.model.link.forward(y, base.level)
         graph, baseline = (part.ensemble.condition(part.graph.until(len(y)), y) for part in self._parts)

@@ -68,7 +68,7 @@ class Settings(Saved):
     folds: int = 5
     steps: int = 12  # stopping early keeps a member from fitting noise
     learning_rate: float = 0.4  # in prior standard deviations
-    batch: int = 300  # measurements in one step, so that learning costs the same however many there are
+    batch: int = 300  # the most measurements that are learned from at once, which bounds the cost of a fit
     drift_allowance: float = 2.0  # times its learned variance is added on wide data, and less on narrow
 
     # Jumps that no sensor shows.

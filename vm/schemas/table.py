@@ -131,7 +131,7 @@ class Table:
 
 
 def columns_of(rows: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """Return `rows[names]`. It finds the columns by their places, which takes pandas half as long."""
+    """Return `rows[names]`, where no name is there twice. Taking them by place takes half as long."""
     present, wanted = rows.columns.tolist(), list(names)
     if wanted == present:
         return rows.copy(deep=False)

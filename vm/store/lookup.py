@@ -1,4 +1,4 @@
-"""Looking up text among very many values. pandas would convert them one by one."""
+"""Looking up text and keys among very many values. pandas would convert them one by one."""
 
 from collections.abc import Iterable, Sequence
 
@@ -23,7 +23,7 @@ def places_in(texts: pd.Series | pd.Index, choices: Iterable[str]) -> NDArray[np
 
 
 def has_key_of(rows: pd.DataFrame, others: pd.DataFrame, key: Sequence[str]) -> NDArray[np.bool_]:
-    """Mark the rows that agree with one of the `others` in all the columns of `key`, whatever their types."""
+    """Mark the rows that agree with one of the `others` in all the columns of `key`."""
     codes = np.zeros(len(rows) + len(others), np.intp)
     for name in key:
         values = pd.concat([rows[name], others[name]], ignore_index=True).array

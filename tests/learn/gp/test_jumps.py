@@ -48,6 +48,16 @@ def test_one_wild_measurement_is_no_jump_once_others_have_followed(line):
     assert abs(moved(line, JUMP * (RUN == 570)).estimate.mean()) < 0.5
 
 
+def test_many_measurements_do_not_narrow_the_intervals_after_a_jump(line, monkeypatch):
+    _, wafers, y = line
+    # Three measurements show the jump, and each of the first three members is blind to one of them.
+    y = np.where(RUN < 590, y + 0.7 * JUMP * (RUN >= 575), np.nan)
+    posterior = fit_model(Wafers.of(wafers.X, RUN), y, Columns(np.arange(4), np.ones(4, bool)))
+    exact = posterior.predict(LATER).std
+    monkeypatch.setattr("vm.learn.gp.posterior._VARIANCE_WORK", 0)
+    np.testing.assert_allclose(posterior.predict(LATER).std, exact, rtol=0.005)
+
+
 def white_noise_with_a_jump(is_blind):
     y = np.random.default_rng(1).normal(0, 0.3, 40) + 2 * (np.arange(40) >= 30)
     steps = np.tril(np.ones((40, 40)))[:, 10:]

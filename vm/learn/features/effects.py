@@ -50,7 +50,7 @@ class Effects(NamedTuple):
     """Variances, as shares of the target's."""
 
     columns: Floats  # of the slope on each column
-    lines: Floats
+    lines: Floats  # of each straight line through a block
     shrinkage: Shrinkage
 
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints, Mask, Rows, members
+from vm.learn.arrays import Floats, Ints, Mask, Rows, Singles, members
 from vm.learn.gp.process import inverse_factor
 from vm.learn.inputs import Inputs
 from vm.learn.settings import Settings
@@ -74,13 +74,13 @@ def add_jumps(
         variances += found
         if probability < 0.5:
             break
-        seen = _whitening(seen[:, :-1], found) @ seen
+        seen = _whitening(seen[:, :-1], found).astype(np.float32) @ seen
     if len(likely := np.flatnonzero(variances)):
         root[first:] = _whitening(corner @ steps[:, likely], variances[likely]) @ root[first:]
     return variances
 
 
-def _likeliest(steps: Floats, y: Floats, log_odds: Floats, settings: Settings) -> tuple[Floats, float]:
+def _likeliest(steps: Singles, y: Singles, log_odds: Floats, settings: Settings) -> tuple[Floats, float]:
     """Return one more jump's variance, shared out among the gaps, and the probability that there is one.
 
     `steps` and `y` are whitened, so that this is a regression on one of many columns (Wang et al., 2020).
@@ -97,7 +97,7 @@ def _likeliest(steps: Floats, y: Floats, log_odds: Floats, settings: Settings) -
     return found * (found * precision > _NEGLIGIBLE), probability
 
 
-def _whitening(steps: Floats, variances: Floats) -> Floats:
+def _whitening(steps: Floats | Singles, variances: Floats) -> Floats:
     """Return what whitens a white series again once jumps with these `variances` are added to it."""
     scaled = steps[:, variances > 0] * np.sqrt(variances[variances > 0])
     return inverse_factor(np.eye(len(steps)) + scaled @ scaled.T)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vm.learn.arrays import Floats, Ints, members
+from vm.learn.arrays import Floats, Ints, Mask, members
 from vm.learn.gp.jumps import NEWEST, Gaps, add_jumps
 from vm.learn.gp.kernels import Kernel, Pairs, diagonals
 from vm.learn.gp.process import Points, Process, inverse_factor
@@ -98,17 +98,23 @@ class ProcessPosteriors:
         """Return each process's latent variances: its noise, and what the measurements leave open.
 
         The latter takes work that grows with the square of the measurements. But the more there are, the
-        better the processes agree on it. So only the first few work it out, and the others take their mean.
+        better the processes agree on it. So only the first few work it out, and the others take their mean,
+        except after a jump that they have found for themselves.
         """
         own = diagonals(self._kernels, inputs)
         pairs = zip(self._processes, points, strict=True)
         priors, noises = np.stack([process.variances(inputs, own, its) for process, its in pairs], axis=1)
-        priors += self._jumps @ self._gaps.passed(inputs).T
+        jumps = self._jumps @ self._gaps.passed(inputs).T
+        priors += jumps
         count = max(_VARIANCE_WORK // len(self.inputs) ** 2, _FEWEST_FOR_VARIANCES)
-        left = np.maximum(priors[:count] - list(map(_explained, self._roots[:count], crosses)), 0)
-        noises[:count] += left
-        noises[count:] += left.mean(axis=0)
-        return np.asarray(noises)
+        left = np.empty(priors.shape)
+        for number, (root, cross) in enumerate(zip(self._roots, crosses, strict=True)):
+            rows: slice | Mask = slice(None)
+            if number >= count:
+                left[number] = left[:count].mean(axis=0)
+                rows = jumps[number] > 0
+            left[number, rows] = np.maximum(priors[number, rows] - _explained(root, cross[rows]), 0)
+        return np.asarray(left + noises)
 
     @cached_property
     def _usual_variances(self) -> Floats:
