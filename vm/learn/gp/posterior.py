@@ -16,6 +16,7 @@ from vm.learn.threads import in_threads
 _CHUNK_PAIRS = 40_000  # so that a chunk's kernels stay in the cache
 _FEWEST_IN_CHUNK = 100
 _MANY_PAIRS = 1_000_000
+_MANY_MEASUREMENTS = 400
 _VARIANCE_WORK = 1_000_000  # for each wafer: processes, times the square of the measurements
 _FEWEST_FOR_VARIANCES = 2  # processes
 _BAND = 128  # rows of a triangular matrix
@@ -49,18 +50,7 @@ class ProcessPosteriors:
         self._latent = np.array([process.latent(y, inputs) for process in processes])
         self._gaps = Gaps.between(inputs)
         self._jumps = np.zeros((len(processes), len(self._gaps)))  # their variances
-        matrices = [np.zeros((len(y), len(y))) for _ in processes]
-        for rows in self._chunks(len(y)):  # only the lower triangle is read
-            left = [points[rows] for points in self._points]
-            right = [points[: rows.stop] for points in self._points] if rows.start else left
-            blocks = self._covariances(inputs[rows], left, inputs[: rows.stop], right)
-            for matrix, block in zip(matrices, blocks, strict=True):
-                matrix[rows, : rows.stop] = block
-        self._roots = []  # the inverses of the Cholesky factors
-        own = diagonals(kernels, inputs)
-        for process, points in zip(processes, self._points, strict=True):
-            matrices[0].flat[:: len(y) + 1] += process.variances(inputs, own, points, factors).noise
-            self._roots.append(inverse_factor(matrices.pop(0)))
+        self._roots = self._factorised(factors)
         if settings and len(self._gaps):
             self._add_jumps(folds, settings)
         likely = np.flatnonzero(self._jumps.any(axis=0))
@@ -175,6 +165,29 @@ class ProcessPosteriors:
             left = [process.points(a[rows]) for process in self._processes]
             total[rows] = np.mean([*self._covariances(a[rows], left, b, right)], axis=0)
         return total
+
+    def _factorised(self, factors: Floats) -> list[Floats]:
+        """Return the inverse Cholesky factor of each process's covariance of the measurements."""
+        inputs = self.inputs
+        matrices = [np.zeros((len(inputs),) * 2) for _ in self._processes]
+        own = diagonals(self._kernels, inputs)
+
+        def fill(rows: slice) -> None:  # only the lower triangle is read
+            left = [points[rows] for points in self._points]
+            right = [points[: rows.stop] for points in self._points] if rows.start else left
+            blocks = self._covariances(inputs[rows], left, inputs[: rows.stop], right)
+            for matrix, block in zip(matrices, blocks, strict=True):
+                matrix[rows, : rows.stop] = block
+
+        def factorise(number: int) -> None:
+            noise = self._processes[number].variances(inputs, own, self._points[number], factors).noise
+            matrices[number].flat[:: len(inputs) + 1] += noise
+            matrices[number] = inverse_factor(matrices[number])
+
+        is_large = len(inputs) > _MANY_MEASUREMENTS
+        in_threads(fill, self._chunks(len(inputs)), is_large=is_large)
+        in_threads(factorise, range(len(matrices)), is_large=is_large)
+        return matrices
 
     def _add_jumps(self, folds: Ints, settings: Settings) -> None:
         """Put the likely jumps into the factors. A new measurement may be an outlier instead."""
