@@ -7,7 +7,7 @@ import os
 import sys
 from importlib import import_module
 
-RELEASE = "0.5.1"  # as in pyproject.toml; the metadata of an editable install goes stale
+RELEASE = "0.5.2"  # as in pyproject.toml; the metadata of an editable install goes stale
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
