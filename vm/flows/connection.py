@@ -65,7 +65,8 @@ def _started_server(ui_port: int | None, modules: Sequence[str]) -> Iterator[str
     journal_path = journal.new_path(None)
     password = Settings().server.api.auth_string
     with process.starting(ui_port, journal_path) as server:
-        import_quickly("vm.flows.jobs", "prefect.flow_engine", *modules)  # while the server starts
+        # While the server starts. Prefect would import the second and the third when a flow is called.
+        import_quickly("vm.flows.jobs", "prefect.flow_engine", "fastapi.encoders", *modules)
         address = process.wait_for_address(server)
         with temporary_settings({"api.url": f"{address}/api", "api.auth_string": password}):
             try:

@@ -21,6 +21,8 @@ def revised_steps(window: Window) -> dict[str, bool]:
     revised: dict[str, bool] = {}
     for regime in np.flatnonzero(np.bincount(window.regime) >= 2 * _FEWEST_RUNS):
         own = has_step[window.regime == regime]
+        if (np.minimum(own.sum(axis=0), (~own).sum(axis=0)) < _FEWEST_RUNS).all():  # as is usual
+            continue
         before = np.arange(1, len(own) + 1)[:, None]
         shorter = np.minimum(before, len(own) - before)
         for was_there in (False, True):

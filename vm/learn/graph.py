@@ -61,7 +61,9 @@ class Graph:
     def scaled(self, rows: Ints) -> ScaledWafers:
         """Return the wafers at the ascending `rows`, as the sensors read."""
         count = len(self.first)
-        scaled = self.first[rows[rows < count]] + self.later[rows[rows >= count] - count]
+        scaled = self.first[rows[rows < count]]
+        if len(later := rows[rows >= count]):
+            scaled += self.later[later - count]
         return replace(scaled, reset_at=self.reset_at[rows])
 
     def taught(self, scaled: ScaledWafers, rows: Ints) -> ScaledWafers:

@@ -193,13 +193,13 @@ class Teacher(Saved):
             is_unsound = (worst > settings.disagreement) & (
                 worst > settings.isolation * worst.max(axis=1, keepdims=True)
             )
-            if is_unsound.any():
+            if len(suspects := np.flatnonzero(is_unsound.any(axis=0))):
                 means = chain.nearby_means(errors, WINDOW // 4)
-                is_unsound = (chain.nearby_means(is_unsound, WINDOW) > 0) & (
-                    means > settings.disagreement / 2
-                )
-                is_unsound &= means > settings.isolation * means.max(axis=1, keepdims=True)
-                z[:, self.watched[close]] = np.where(is_unsound, np.nan, z[:, self.watched[close]])
+                limit = np.maximum(settings.disagreement / 2, settings.isolation * means.max(axis=1))
+                is_unsound = chain.nearby_means(is_unsound[:, suspects], WINDOW) > 0
+                is_unsound &= means[:, suspects] > limit[:, None]
+                columns = self.watched[close[suspects]]
+                z[:, columns] = np.where(is_unsound, np.nan, z[:, columns])
         return z
 
     def _real_steps(self, scaled: ScaledWafers, y: Floats) -> Ints:

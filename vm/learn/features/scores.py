@@ -57,11 +57,11 @@ class Scores(Saved):
 
     def transform(self, X: Floats, regime: Ints) -> Floats:
         """Return normal scores, with 0 for a missing reading: inputs for any regressor."""
-        return np.asarray(np.nan_to_num(self.normal_and_soft(self.z(X, regime))[0]), float)
+        return self._standardised(_normal(self.z(X, regime), self.knots), 0)
 
     def soft(self, X: Floats, regime: Ints) -> Floats:
         """Return soft z-scores, with 0 for a missing reading. Unlike ranks, they keep a line straight."""
-        return np.asarray(np.nan_to_num(self.normal_and_soft(self.z(X, regime))[1]), float)
+        return self._standardised(_soft(self.z(X, regime)), 1)
 
     def beside(self, other: Self) -> Self:
         """Return the scaling of these columns and then of others, which was learned on the same wafers."""
@@ -75,6 +75,10 @@ class Scores(Saved):
     def select(self, columns: Ints) -> Self:
         return type(self)(self.scaler.select(columns), self.knots[:, columns], self.moments[..., columns])
 
+    def _standardised(self, raw: Singles, scaling: int) -> Floats:
+        mean, std = self.moments[:, scaling]
+        return np.where(np.isnan(raw), 0, (raw - mean) / std).astype(float)
+
 
 def _unbroken(z: Floats, knots: Singles) -> Singles:
     limit = _BROKEN * np.maximum(np.abs(knots[[0, -1]]).max(axis=0), _BEND)
@@ -82,6 +86,10 @@ def _unbroken(z: Floats, knots: Singles) -> Singles:
 
 
 def _both(z: Singles, knots: Singles) -> Singles:
+    return np.array([_normal(z, knots), _soft(z)])
+
+
+def _normal(z: Singles, knots: Singles) -> Singles:
     middles = (knots[1:] + knots[:-1]) / 2
     widths = np.maximum(np.diff(knots, axis=0), 1e-5)
     normal = np.zeros_like(z)
@@ -90,5 +98,9 @@ def _both(z: Singles, knots: Singles) -> Singles:
         ramps = z[start : start + count] - middles[:, None]
         ramps /= widths[:, None]
         normal[start : start + count] = ramps.clip(-0.5, 0.5, out=ramps).sum(axis=0)
+    return np.asarray(normal / 2)
+
+
+def _soft(z: Singles) -> Singles:
     size = np.abs(z) / np.float32(_BEND)  # NumPy's own arcsinh takes ten times as long
-    return np.array([normal / 2, np.copysign(_BEND * np.log(size + np.sqrt(size * size + 1)), z)])
+    return np.asarray(np.copysign(_BEND * np.log(size + np.sqrt(size * size + 1)), z))
